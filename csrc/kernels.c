@@ -1,0 +1,71 @@
+/* Compiled once for each TARGET (with its VECTOR_BYTES) and each REAL_BITS; see setup.py.
+ * All but the table is static, so one target's code can never serve another. */
+#include "kernels.h"
+
+#if VECTOR_BYTES == 16 || defined(__x86_64__)
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+#define PRAGMA(text) _Pragma(#text)
+#ifdef __clang__
+#define USE_FEATURES(list)                                                                         \
+    PRAGMA(clang attribute push(__attribute__((target(list))), apply_to = function))
+#else
+#define USE_FEATURES(list) PRAGMA(GCC target(list))
+#endif
+
+#if VECTOR_BYTES == 64
+USE_FEATURES("avx512f,avx512dq,avx512bw,avx512vl,fma,bmi,bmi2,popcnt")
+#elif VECTOR_BYTES == 32
+USE_FEATURES("avx2,fma,bmi,bmi2,popcnt")
+#endif
+
+#define JOIN_TABLE(target, bits) kernels_##target##_##bits
+#define TABLE(target, bits) JOIN_TABLE(target, bits)
+#define F32 TABLE(TARGET, 32)
+#define F64 TABLE(TARGET, 64)
+extern const struct kernels F32, F64;
+
+#include "distance.h"
+#include "openmax.h"
+#include "tails.h"
+#include "weibull_eval.h"
+#if REAL_BITS == 64
+#include "weibull_fit.h"
+#else
+#include "neighbors.h"
+#endif
+
+#if VECTOR_BYTES > 16 && defined(__clang__)
+#pragma clang attribute pop
+#endif
+
+const struct kernels TABLE(TARGET, REAL_BITS) = {
+    .keep_extremes = keep_extremes,
+    .keep_group_extremes = keep_group_extremes,
+    .fit_rows = fit_rows,
+    .evaluate = evaluate,
+    .best_classes = best_classes,
+    .add_class_sums = add_class_sums,
+    .own_distances = own_distances,
+    .openmax = openmax,
+    .unit_rows = unit_rows,
+    .squared_distance = squared_distance,
+#if REAL_BITS == 64
+    .solve_tails = solve_tails,
+    .logsf_indexed = logsf_indexed,
+    .class_distance = class_distance,
+#else
+    .nearest = nearest,
+    .class_hazards = class_hazards,
+    .within = within,
+#endif
+};
+
+#endif

@@ -1,0 +1,120 @@
+/* What the native core offers. It knows nothing of Python: arrays are C-ordered
+ * buffers, and every failure is a status. */
+#ifndef LIBMR_KERNELS_H
+#define LIBMR_KERNELS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef ptrdiff_t idx;
+
+enum outcome {
+    DONE,
+    NO_MEMORY,
+    OUT_OF_RANGE, /* a value is not finite, or needs more range than this float width has */
+};
+
+enum fit_status { FITTED, NOT_FINITE, TOO_FEW, CONSTANT, EXTREME_SPREAD };
+
+/* All doubles, so that NumPy holds a batch as one array. */
+struct fit {
+    double shape, scale;
+    double excess; /* scale - translate, with the digits that scale has no room for */
+    double small_score, translate, sign, tailsize;
+    double log_scale_error, log_shape_error; /* standard errors */
+    double status;
+};
+
+struct tail_rule {
+    idx tailsize, drop;
+    double sign;
+    double translate; /* 0 takes the range of the tail */
+};
+
+enum weibull_function { CDF, SF, LOGSF, PDF };
+
+struct class_means {
+    idx classes, width;
+    const void *vectors; /* (classes, width) */
+    const double *norms;
+    double euclidean_weight, cosine_weight;
+};
+
+struct openmax_model {
+    struct class_means means;
+    const struct fit *fits;
+    const double *rank_weights;
+    idx alpha; /* 0 gives the plain softmax */
+    bool revise_probabilities;
+};
+
+struct verdicts {
+    idx *best;          /* the most probable known class */
+    double *log_odds;   /* of that class against all else */
+    bool *unknown_wins; /* whether unknown is more probable still */
+    void *proba;        /* (rows, classes + 1), or NULL */
+};
+
+/* A block of queries against stored rows. */
+struct pairs {
+    idx n_queries, n_rows, width;
+    const void *queries, *rows;
+    bool wide;              /* whether those two hold doubles */
+    const float *closeness; /* (n_queries, n_rows): at least minus the squared distance */
+    const double *slack;    /* for each query, the most by which closeness is too high ... */
+    double relative_slack;  /* ... apart from this share of the squared distance */
+};
+
+/* Row j's log hazard at distance d is shape * log1p(intercept - slope * d). */
+struct margins {
+    idx classes;
+    const idx *starts;   /* class c owns rows starts[c] to starts[c + 1] */
+    const double *exact; /* (3, n_rows): intercept, slope, shape */
+    const float *rough;  /* the same, rounded towards a higher hazard */
+    bool squared;        /* whether d is the squared distance */
+};
+
+/* One CPU target at one float width. `void *` is an array of that width. */
+struct kernels {
+    enum outcome (*keep_extremes)(const void *rows, idx n_rows, idx n, idx keep, double sign,
+                                  void *out);
+    enum outcome (*keep_group_extremes)(const void *values, const idx *codes, idx n, idx groups,
+                                        const idx *keep, double sign, void *out, idx *starts);
+    enum outcome (*fit_rows)(const void *values, idx n_rows, idx n, const idx *starts,
+                             const idx *tailsizes, struct tail_rule rule, struct fit *fits);
+    enum outcome (*evaluate)(enum weibull_function function, const struct fit *fits, idx n_fits,
+                             idx repeat, const void *x, idx n, void *out);
+    enum outcome (*best_classes)(const void *logits, idx n, idx classes, idx *best);
+    void (*add_class_sums)(const void *rows, const idx *codes, idx n, idx width, double *sums);
+    enum outcome (*own_distances)(const void *rows, const idx *codes, idx n,
+                                  const struct class_means *wide_means, double *out);
+    enum outcome (*openmax)(const struct openmax_model *model, idx classes, const void *logits,
+                            const void *ranking, const void *vectors, idx n, struct verdicts out);
+    enum outcome (*unit_rows)(const void *rows, idx n, idx width, idx out_width, idx zero_column,
+                              void *out);
+    double (*squared_distance)(const void *a, const void *b, idx width);
+
+    /* float64 only */
+    void (*solve_tails)(double *tails, idx n_tails, idx stride, double *scratch, struct fit *fits);
+    void (*logsf_indexed)(const struct fit *fits, const idx *which, double *x, idx n);
+    double (*class_distance)(const double *row, const struct class_means *means, idx code);
+
+    /* float32 only */
+    enum outcome (*nearest)(const struct pairs *pairs, idx k, double *squared_distances);
+    enum outcome (*class_hazards)(const struct pairs *pairs, const struct margins *margins,
+                                  double *out);
+    void (*within)(const struct pairs *pairs, const double *squared_radii, uint8_t *bits);
+};
+
+struct target {
+    const char *name;
+    const struct kernels *f32, *f64;
+};
+
+enum { MAX_TARGETS = 3 };
+
+/* Lists the targets that this CPU can run, best first, and returns their number. */
+int supported_targets(struct target out[MAX_TARGETS]);
+
+#endif

@@ -1,0 +1,50 @@
+"""libmr tells a classifier when it does not know."""
+
+__version__ = "1.0.0"
+
+try:
+    from ._core import kernel_target
+except ModuleNotFoundError as error:
+    if error.name != "libmr._core":
+        raise
+    raise ImportError(
+        f"libmr's compiled core is not in {__path__[0]}. That is the source folder, which hides "
+        "the installed package when Python starts in the repository's root. Start Python "
+        "elsewhere, or build in place with: pip install -e ."
+    ) from None
+
+from . import losses, metrics, plot
+from ._chunks import get_num_threads, set_num_threads
+from .detectors import EVM, Detector, MaxSoftmax, MetaRecognizer, OpenMax
+from .errors import FitError, FitWarning, NotFittedError
+from .fitting import fit_high, fit_low
+from .loading import load
+from .mr import MR, load_from_binary, load_from_string
+from .report import Report, compare
+from .weibull import Weibull
+
+__all__ = [
+    "EVM",
+    "MR",
+    "Detector",
+    "FitError",
+    "FitWarning",
+    "MaxSoftmax",
+    "MetaRecognizer",
+    "NotFittedError",
+    "OpenMax",
+    "Report",
+    "Weibull",
+    "compare",
+    "fit_high",
+    "fit_low",
+    "get_num_threads",
+    "kernel_target",
+    "load",
+    "load_from_binary",
+    "load_from_string",
+    "losses",
+    "metrics",
+    "plot",
+    "set_num_threads",
+]

@@ -1,0 +1,100 @@
+cimport numpy as cnp
+from libc.stdint cimport uint8_t
+
+
+cdef extern from "kernels.h" nogil:
+    ctypedef ptrdiff_t idx
+    ctypedef bint flag "bool"
+
+    cdef enum outcome:
+        DONE, NO_MEMORY, OUT_OF_RANGE
+
+    const double FITTED
+
+    cdef enum weibull_function:
+        CDF, SF, LOGSF, PDF
+
+    struct fit:
+        double shape, scale, excess, small_score, translate, sign, tailsize
+        double log_scale_error, log_shape_error, status
+
+    struct tail_rule:
+        idx tailsize, drop
+        double sign, translate
+
+    struct class_means:
+        idx classes, width
+        const void *vectors
+        const double *norms
+        double euclidean_weight, cosine_weight
+
+    struct openmax_model:
+        class_means means
+        const fit *fits
+        const double *rank_weights
+        idx alpha
+        flag revise_probabilities
+
+    struct verdicts:
+        idx *best
+        double *log_odds
+        flag *unknown_wins
+        void *proba
+
+    struct pairs:
+        idx n_queries, n_rows, width
+        const void *queries
+        const void *rows
+        flag wide
+        const float *closeness
+        const double *slack
+        double relative_slack
+
+    struct margins:
+        idx classes
+        const idx *starts
+        const double *exact
+        const float *rough
+        flag squared
+
+    struct kernels:
+        outcome (*keep_extremes)(const void *, idx, idx, idx, double, void *) nogil
+        outcome (*keep_group_extremes)(
+            const void *, const idx *, idx, idx, const idx *, double, void *, idx *) nogil
+        outcome (*fit_rows)(
+            const void *, idx, idx, const idx *, const idx *, tail_rule, fit *) nogil
+        outcome (*evaluate)(
+            weibull_function, const fit *, idx, idx, const void *, idx, void *) nogil
+        outcome (*best_classes)(const void *, idx, idx, idx *) nogil
+        void (*add_class_sums)(const void *, const idx *, idx, idx, double *) nogil
+        outcome (*own_distances)(
+            const void *, const idx *, idx, const class_means *, double *) nogil
+        outcome (*openmax)(
+            const openmax_model *, idx, const void *, const void *, const void *, idx, verdicts) nogil
+        outcome (*unit_rows)(const void *, idx, idx, idx, idx, void *) nogil
+        outcome (*nearest)(const pairs *, idx, double *) nogil
+        outcome (*class_hazards)(const pairs *, const margins *, double *) nogil
+        void (*within)(const pairs *, const double *, uint8_t *) nogil
+
+    struct target:
+        const char *name
+        const kernels *f32
+        const kernels *f64
+
+    enum:
+        MAX_TARGETS
+
+    int supported_targets(target *)
+
+
+cdef extern from "weibull_scalar.h" nogil:
+    double score_value(weibull_function, const fit *, double)
+
+
+# For mr.pyx: the short ways in, which skip the blocking of large input.
+cdef bint is_small_and_plain(object x) noexcept
+cpdef cnp.ndarray array_of_floats(object values, bint any_width=*)
+cdef int fit_row(cnp.ndarray row, tail_rule rule, fit *out) except -1
+cdef bint score_array(
+    weibull_function function, const fit *fits, idx n_fits, idx repeat, cnp.ndarray x,
+    cnp.ndarray out) except -1

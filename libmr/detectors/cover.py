@@ -1,0 +1,32 @@
+"""Greedy set cover, which thins an EVM to its extreme vectors."""
+
+import heapq
+
+from .. import _core
+from .._arrays import Array, require_memory
+from .neighbors import Queries, StoredRows
+
+
+def greedy_cover(stored: StoredRows, queries: Queries, among: slice, radii: Array) -> list[int]:
+    """A few of one class's rows whose balls of ``radii`` hold them all, in the order chosen."""
+    n = len(radii)
+    require_memory(n * n // 7, f"set cover for a class of {n:,} rows")
+    squared_radii = stored.squared(radii.clip(0, 1e15 * stored.unit))
+    squared_radii[radii < 0] = -1
+    covers: list[int] = []  # sets of rows, as the bits of integers
+    for span, pairs in stored.blocks(queries, among):
+        for bits in _core.within(pairs, squared_radii[span]):
+            covers.append(int.from_bytes(bits.tobytes(), "little") | 1 << len(covers))
+
+    # Gains only fall, so a row whose gain still stands at the top of the heap is the best.
+    heap = sorted((-cover.bit_count(), row) for row, cover in enumerate(covers))
+    uncovered, chosen = (1 << n) - 1, []
+    while uncovered:
+        stale, row = heapq.heappop(heap)
+        gain = (covers[row] & uncovered).bit_count()
+        if gain == -stale:
+            chosen.append(row)
+            uncovered &= ~covers[row]
+        elif gain:
+            heapq.heappush(heap, (-gain, row))
+    return chosen

@@ -1,0 +1,246 @@
+"""The Extreme Value Machine (Rudd, Jain, Scheirer and Boult, TPAMI 2018)."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from .. import _chunks, _core, _storage
+from .._arrays import (
+    FLOAT32,
+    FLOAT64,
+    INDEX,
+    Array,
+    ArrayLike,
+    as_choice,
+    as_number,
+    dense,
+    frozen,
+    require_memory,
+    result_type,
+)
+from ..fitting import as_tailsize, tail_counts
+from ..weibull import EXCESS, RECORD, SCALE, SHAPE, SIGN, SMALL, STATUS, Weibull, take_records
+from .base import Detector, Layout, Model, Verdicts
+from .cover import greedy_cover
+from .inputs import Rows, check_rows, map_rows, require_usable
+from .neighbors import MOST_QUERIES, Queries, StoredRows
+
+# As a tail's range shrinks to nothing its fit tends to a step. This shape stands for one.
+STEP_SHAPE = 1e9
+
+
+def _w_scores(log_hazards: Array) -> Array:
+    return 0 - np.expm1(-np.exp(log_hazards.clip(-750, 50)))
+
+
+class EVMModel(Model):
+    def __init__(
+        self, vectors: Array, indices: Array, starts: Array, fits: Array, cosine: bool
+    ) -> None:
+        self.vectors, self.indices = frozen(vectors), frozen(indices)
+        self.starts, self.fits = starts, fits
+        self.stored = StoredRows(vectors, cosine)
+        cost = max(_chunks.BLOCK // (8 * MOST_QUERIES), (vectors.shape[1] + len(starts)) // 8)
+        self.block_options = {"threaded": False, "cost": cost}
+        # `struct margins` of csrc/kernels.h. Its rough terms must not understate a hazard.
+        intercept = -(fits[:, SMALL] + fits[:, EXCESS]) / fits[:, SCALE]
+        slope = self.stored.unit / fits[:, SCALE]
+        self.exact = np.array([intercept, slope, fits[:, SHAPE]])
+        rough = [intercept + 3e-7 * np.abs(intercept), slope * (1 - 3e-7), fits[:, SHAPE]]
+        beyond_float32 = ~((np.abs(self.exact) < 1e18).all(axis=0) & (slope > 1e-18))
+        self.rough = np.where(beyond_float32, [[1e18], [0], [1e30]], rough).astype(FLOAT32)
+
+    def log_hazards(self, features: Array) -> Array:
+        """(n, C): ``log(-log(1 - inclusion))``, in order even where inclusion is 0 or 1."""
+        require_usable(features)
+        hazards = np.empty((len(features), len(self.starts) - 1))
+        for span, pairs in self.stored.blocks(self.stored.prepare(features)):
+            hazards[span] = _core.class_hazards(
+                pairs, self.starts, self.exact, self.rough, self.stored.cosine
+            )
+        return hazards
+
+    def judge(self, rows: Rows, proba: Array | None) -> Verdicts:
+        hazards = self.log_hazards(rows.X)
+        best = hazards.argmax(axis=1)
+        highest = hazards[np.arange(len(best)), best]
+        if proba is not None:
+            weights = np.column_stack([_w_scores(hazards), np.exp(-np.exp(highest.clip(None, 50)))])
+            proba[...] = weights / weights.sum(axis=1, keepdims=True)
+        return Verdicts(best, np.arcsinh(highest), highest < math.log(math.log(2)))
+
+    def arrays(self) -> dict[str, Any]:
+        return {
+            "vectors": self.vectors,
+            "indices": self.indices,
+            "starts": self.starts,
+            "fits": self.fits,
+            "cosine": self.stored.cosine,
+        }
+
+
+class EVM(Detector[EVMModel]):
+    """The Extreme Value Machine: a Weibull margin around each training row.
+
+    Each row gets a ``fit_low`` on its distances to the rows of other classes, times
+    ``distance_multiplier`` (Rudd, Jain, Scheirer and Boult, TPAMI 2018). ``X`` is features of
+    shape (n, d). The fit takes O(n² d) time and O(n d) memory. Before ``calibrate``, a row is
+    rejected when no class's ``inclusion`` reaches 0.5. The score rises with the largest
+    inclusion, and ``predict_proba`` is the inclusions and 1 minus their largest, normalised.
+
+    Parameters
+    ----------
+    tailsize : as in ``fit_low``; a class with fewer rows against it uses them all
+    distance : "cosine" or "euclidean"
+    cover_threshold : in (0, 1], optional
+        Keeps only enough rows that each training row has this inclusion in its class.
+
+    Examples
+    --------
+    >>> detector = libmr.EVM(tailsize=50, cover_threshold=0.5).fit(features, y)
+    >>> len(detector.extreme_vectors_) < len(features)
+    True
+    >>> detector.predict([features[0], -features[0]]).tolist()
+    [0, -1]
+    """
+
+    _kind = "EVM"
+    _takes_logits = False
+    _takes_features = False
+
+    def __init__(
+        self,
+        tailsize: int | float = 100,
+        distance: Literal["cosine", "euclidean"] = "cosine",
+        *,
+        distance_multiplier: float = 0.5,
+        cover_threshold: float | None = None,
+        unknown_label: int | str = -1,
+        progress: bool = False,
+    ) -> None:
+        self.tailsize = tailsize
+        self.distance = distance
+        self.distance_multiplier = distance_multiplier
+        self.cover_threshold = cover_threshold
+        self.unknown_label = unknown_label
+        self.progress = progress
+
+    @property
+    def extreme_vectors_(self) -> Array:
+        """The training rows that are kept, (m, d), class after class."""
+        return self._state.model.vectors
+
+    @property
+    def extreme_indices_(self) -> Array:
+        """Their places in the training data, (m,)."""
+        return self._state.model.indices
+
+    @property
+    def extreme_labels_(self) -> Array:
+        """Their classes, (m,)."""
+        return self.classes_.repeat(np.diff(self._state.model.starts))
+
+    @property
+    def weibull_(self) -> Weibull:
+        """Their fits, a batch of shape (m,)."""
+        return Weibull._from_records(self._state.model.fits)
+
+    def inclusion(self, X: ArrayLike) -> Array:
+        """(n, C): for each class, the largest W-score of a distance from ``X`` to one of its rows.
+
+        >>> libmr.EVM().fit(features, y).inclusion(features[:1]).round(2).tolist()
+        [[1.0, 0.0, 0.0]]
+        """
+        state = self._state
+        model, rows = state.model, self._read(state.layout, X, None)
+
+        def work(out: Array, block: Rows) -> None:
+            out[...] = _w_scores(model.log_hazards(block.X))
+
+        tail = state.layout.classes.shape
+        return map_rows(work, rows, result_type(rows.X), tail, **model.block_options)
+
+    def _fit_model(self, rows: Rows, codes: Array, classes: Array) -> EVMModel:
+        tailsize = as_tailsize(self.tailsize)
+        cosine = as_choice(self.distance, "distance", ("cosine", "euclidean")) == "cosine"
+        multiplier = as_number(self.distance_multiplier, "distance_multiplier", 0, 1e100, "(]")
+        cover = self.cover_threshold
+        cover = None if cover is None else as_number(cover, "cover_threshold", 0, 1, "(]")
+        dtype = result_type(rows.X)
+        require_memory(5 * rows.X.size * dtype.itemsize, f"an EVM of shape {rows.X.shape}")
+        features = np.asarray(rows.X)
+        check_rows(Rows(features))
+
+        sizes = np.bincount(codes + 1, minlength=len(classes) + 1)
+        order = np.argsort(codes, kind="stable")[sizes[0] :]
+        starts = np.cumsum(sizes) - sizes[0]
+        vectors = dense(features[order], dtype)
+        stored = StoredRows(vectors, cosine)
+        queries = stored.prepare(vectors)
+        fits = _fit_margins(stored, queries, starts, tailsize, multiplier, self._stage("margins"))
+        if cover is not None:
+            radii = Weibull._from_records(fits).inv(cover)
+            kept: list[Array] = []
+            _chunks.run(
+                lambda own: (
+                    own.start + np.array(greedy_cover(stored, queries.part(own), own, radii[own]))
+                ),
+                list(map(slice, starts[:-1], starts[1:])),
+                kept.append,
+                threaded=False,
+                progress=self._stage("set cover"),
+            )
+            starts, chosen = np.cumsum([0, *map(len, kept)]), np.concatenate(kept)
+            vectors, order, fits = vectors[chosen], order[chosen], fits[chosen]
+        del stored, queries
+        return EVMModel(vectors, order, dense(starts, INDEX), fits, cosine)
+
+    @staticmethod
+    def _restore_model(stored: _storage.Stored, layout: Layout) -> EVMModel:
+        starts = stored.take_starts("starts", len(layout.classes))
+        count = int(starts[-1])
+        fits = take_records(stored, (count,))
+        _storage.require((fits[:, SIGN] == -1).all(), "a margin is not a fit_low")
+        return EVMModel(
+            stored.take_finite("vectors", (count, *layout.row_shape)),
+            stored.take("indices", "i", (count,)),
+            starts,
+            fits,
+            bool(stored.take("cosine", "b", ())),
+        )
+
+
+def _fit_margins(
+    stored: StoredRows,
+    queries: Queries,
+    starts: Array,
+    tailsize: int | float,
+    multiplier: float,
+    progress: str | None,
+) -> Array:
+    """Each row's ``fit_low``. The rows are sorted by class."""
+    n = int(starts[-1])
+    counts = np.maximum(tail_counts(tailsize, n - np.diff(starts)), 1).tolist()
+    fits, reach = np.empty((n, *RECORD)), np.empty(n)
+    length = min(stored.block_length(n), n)
+    scratch = np.empty(length * n, FLOAT32)
+
+    def work(span: slice) -> None:
+        first, last = np.searchsorted(starts, [span.start, span.stop - 1], side="right") - 1
+        skip = slice(starts[first], starts[first + 1]) if first == last else None
+        pairs = stored.pairs(queries.part(span), slice(None), scratch, skip)
+        for code in range(first, last + 1):
+            own = slice(max(starts[code], span.start), min(starts[code + 1], span.stop))
+            block = pairs.part(slice(own.start - span.start, own.stop - span.start))
+            block.closeness[:, starts[code] : starts[code + 1]] = -np.inf
+            margins = multiplier * stored.distances(_core.nearest(block, counts[code]))
+            _core.fit_rows(margins, fits[own], counts[code], 0, -1.0, 1.0)
+            reach[own] = margins[:, 0]
+
+    _chunks.run(work, _chunks.spans(n, length), threaded=False, progress=progress)
+    # Duplicate rows, or a single rival, make a tail constant.
+    constant = fits[:, STATUS] != 0
+    if constant.any():
+        fits[constant] = Weibull(STEP_SHAPE, 1.0, -reach[constant], 1.0, -1)._records
+    return dense(fits, FLOAT64)

@@ -1,0 +1,166 @@
+"""Reads and checks the rows and labels that a detector is given."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _chunks, _labels
+from .._arrays import FLOAT64, INDEX, Array, ArrayLike, DType, as_reals, is_lazy
+from ..errors import FitError, FitWarning
+
+# The kernels sum squares in float64. csrc/distance.h has the same limits.
+LARGEST_VALUE, LEAST_NORM = 1e140, 1e-140
+
+
+class Unusable(ValueError):
+    """A block has values that no kernel can take. ``map_rows`` says in which row."""
+
+    def __str__(self) -> str:
+        return "a row is not zero, but all its values are under 1e-140; rescale the values"
+
+
+class Rows(NamedTuple):
+    X: Array
+    features: Array | None = None
+
+    @property
+    def vectors(self) -> Array:
+        """What distances are taken on."""
+        return self.X if self.features is None else self.features
+
+
+def check_values(rows: Rows, start: int) -> None:
+    """Names the first row, counted from ``start``, that holds a value no kernel can take."""
+    for name, block in zip(rows._fields, rows):
+        if block is None:
+            continue
+        flat = block.reshape(len(block), -1)
+        sizes = np.abs(flat.astype(np.promote_types(flat.dtype, FLOAT64))).max(axis=1)
+        unusable = ~(sizes <= LARGEST_VALUE) | ((sizes > 0) & (sizes < LEAST_NORM))
+        if unusable.any():
+            row = int(unusable.argmax())
+            if np.isfinite(sizes[row]):
+                fault = f"reaches {sizes[row]:.3g}, outside 1e-140 to 1e140; rescale the values"
+            else:
+                fault = f"holds {'NaN' if np.isnan(sizes[row]) else 'infinity'}; mend or drop it"
+            raise ValueError(f"row {start + row} of {name} {fault}") from None
+
+
+def require_usable(block: Array) -> None:
+    """The check that the kernels make in passing, for values that do not go through one."""
+    if not -LARGEST_VALUE <= float(block.min()) <= float(block.max()) <= LARGEST_VALUE:
+        raise Unusable
+
+
+def map_rows(
+    work: Callable[..., object],
+    rows: Rows,
+    dtype: DType,
+    tail: tuple[int, ...] = (),
+    *extra: Array,
+    **options: Any,
+) -> Array:
+    """``_chunks.map_blocks`` for ``work(out, rows, *extra)``, naming any row that is unusable."""
+    given = [rows.X] if rows.features is None else [rows.X, rows.features]
+    count = len(given)
+    if "cost" not in options:
+        options["cost"] = sum([array.size for array in given]) // max(len(rows.X), 1) + 64
+
+    def checked(index: _chunks.Index, out: Array, *blocks: Array) -> None:
+        block = Rows(*blocks[:count])
+        try:
+            work(out, block, *blocks[count:])
+        except Unusable:
+            check_values(block, index[0].start)
+            raise
+
+    return _chunks.map_blocks(checked, [*given, *extra], dtype, tail, **options)
+
+
+def check_rows(rows: Rows, progress: str | None = None) -> None:
+    """A pass over all the values."""
+
+    def work(out: Array, block: Rows) -> None:
+        require_usable(block.X)
+        if block.features is not None:
+            require_usable(block.features)
+        out[...] = True
+
+    np.asarray(map_rows(work, rows, np.dtype(bool), progress=progress))
+
+
+def read_rows(value: ArrayLike, name: str, shape: tuple[int, ...] | None = None) -> Array:
+    """An array of rows, each of ``shape`` if that is given."""
+    array = as_reals(value, name)
+    if shape is not None and array.shape == (0,):
+        return np.empty((0, *shape), array.dtype)
+    if array.ndim < 2:
+        raise ValueError(
+            f"{name} must be 2-d, with a row for each sample, not of shape {array.shape}. "
+            f"Reshape your data: {name}[None] is a single row"
+        )
+    if shape is not None and array.shape[1:] != shape:
+        raise ValueError(
+            f"{name} has rows of shape {array.shape[1:]}, but the fit had {shape}; "
+            "pass the same layer's output"
+        )
+    if 0 in array.shape[1:]:
+        raise ValueError(f"{name} has shape {array.shape}; it needs at least one column")
+    return array
+
+
+def check_pairing(X: Array, features: Array) -> None:
+    if features.shape[:-1] != X.shape[:-1]:
+        raise ValueError(
+            f"features has shape {features.shape} and X {X.shape}; all but the last axis must match"
+        )
+
+
+def column_names(X: ArrayLike) -> list[str] | None:
+    names = list(getattr(X, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def warn_if_probabilities(logits: Array) -> None:
+    if is_lazy(logits) or not logits.size or not 0 <= logits.item(0) <= 1:
+        return
+    sample = logits[:32]
+    if 0 <= sample.min() <= sample.max() <= 1 and np.abs(sample.sum(-1, FLOAT64) - 1).max() < 4e-3:
+        warnings.warn(
+            "X looks like probabilities, since its rows sum to 1; pass the logits, "
+            "from before the softmax",
+            FitWarning,
+            stacklevel=4,
+        )
+
+
+def read_classes(y: ArrayLike, length: int, unknown_label: Any) -> tuple[Array, Array]:
+    """The sorted classes, and each row's place among them, which is -1 for an unknown row."""
+    if y is None:
+        raise ValueError("fit requires y to be passed, but the target y is None")
+    labels = _labels.as_classes(y, "y", length)
+    classes = _labels.count(labels)[0]
+    classes = classes[~_labels.matches(classes, unknown_label)]
+    if len(classes) < 2:
+        raise FitError(
+            f"y has {len(classes)} class(es) apart from unknown_label={unknown_label!r}; "
+            "a detector needs at least 2"
+        )
+    return classes, _labels.encoder(classes)(labels).astype(INDEX, copy=False)
+
+
+def check_logit_columns(logits: Array, names: list[str] | None, classes: Array) -> None:
+    columns = logits.shape[-1]
+    if len(classes) != columns:
+        if columns == 1:
+            advice = "for a single binary logit z, pass the two columns [0, z]"
+        elif len(classes) < columns:
+            advice = "give rows of every class, and check that X is the logits, not the features"
+        else:
+            advice = "give the rows of any other class the unknown_label"
+        raise ValueError(f"y has {len(classes)} classes, but X has {columns} columns; {advice}")
+    ordered = [str(label) for label in classes.tolist()] if names else None
+    if names and ordered and names != ordered and sorted(names) == sorted(ordered):
+        raise ValueError("the columns of X are the classes out of order; sort them as the labels")

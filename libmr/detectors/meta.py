@@ -1,0 +1,200 @@
+"""MetaRecognizer: several kinds of evidence, calibrated by Weibull fits and fused."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .. import _chunks, _storage
+from .._arrays import FLOAT64, Array, ArrayLike, as_count, dense, require_memory, result_type
+from ..errors import FitError
+from ..fitting import fit_high
+from ..weibull import SCALE, SHAPE, SMALL, STATUS, TRANSLATE, Weibull, take_records
+from .base import Detector, Layout, Model, Verdicts
+from .evidence import FeatureEvidence
+from .inputs import Rows, check_rows, map_rows, require_usable
+from .softmax import softmax, usable_codes
+
+EVIDENCE = ("doubt", "mahalanobis", "nearest_direction", "nearest_row")
+# One training row in this many is held out, to see what evidence a new known row gives.
+HELD_OUT = 5
+DEFAULT_REJECTION = 0.05
+
+
+def _vectors(rows: Rows) -> Array:
+    """The features or, without any, the logits less their row's mean."""
+    if rows.features is None:
+        return rows.X - rows.X.mean(axis=1, keepdims=True, dtype=FLOAT64)
+    require_usable(rows.features)
+    return dense(rows.features, result_type(rows.features))
+
+
+def _fuse(evidence: Array, fits: Array) -> Array:
+    """The mean log hazard ``log(-log(1 - W))``, which does not saturate where W does.
+
+    Under the least value that a fit saw, the curve is mirrored, so that it stays finite.
+    """
+    shifted = (evidence - fits[:, SMALL]) / fits[:, TRANSLATE]
+    log_q = np.copysign(np.log1p(np.abs(shifted)), shifted)
+    log_q -= np.log(fits[:, SCALE] / fits[:, TRANSLATE])
+    return np.einsum("ij,j->i", log_q, fits[:, SHAPE] / len(fits))
+
+
+class MetaModel(Model):
+    def __init__(self, features: FeatureEvidence, fits: Array, limit: float, spread: float) -> None:
+        self.features, self.fits, self.limit, self.spread = features, fits, limit, spread
+        # Long blocks give each class's matrix product enough queries.
+        classes, width = features.positions.means.shape
+        length = max(min(max(64 * classes, 4096), 16 * _chunks.BLOCK // (width + classes)), 1)
+        self.block_options = {"threaded": False, "cost": max(_chunks.BLOCK // length, 1)}
+
+    def evidence(self, rows: Rows) -> tuple[Array, Array]:
+        """Each row's best class, and its evidence (n, 4). Higher is more unusual."""
+        best, log_odds, _ = softmax(rows.X, None)
+        return best, np.column_stack([-log_odds, self.features.measure(_vectors(rows), best)])
+
+    def judge(self, rows: Rows, proba: Array | None) -> Verdicts:
+        best, evidence = self.evidence(rows)
+        fused = _fuse(evidence, self.fits)
+        if proba is not None:
+            # Unknown joins the softmax, and overtakes the best class at the limit.
+            softmax(rows.X, proba)
+            log_odds = ((fused - self.limit) / self.spread).clip(-700, 700)
+            odds = proba[np.arange(len(best)), best] * np.exp(log_odds)
+            proba *= (1 / (1 + odds)).astype(proba.dtype)[:, None]
+            proba[:, -1] = odds / (1 + odds)
+        return Verdicts(best, -fused, fused > self.limit)
+
+    def arrays(self) -> dict[str, Any]:
+        own = {"fits": self.fits, "limit": self.limit, "spread": self.spread}
+        return own | self.features.arrays()
+
+
+class MetaRecognizer(Detector[MetaModel]):
+    """The recommended detector. It needs no unknown rows and no tuning.
+
+    It measures four kinds of evidence against the predicted class, named in
+    ``evidence_names``. A Weibull fit on held-out training rows turns each into a W-score,
+    and the score is minus the mean of ``log(-log(1 - W))``. ``X`` is logits (n, C) and
+    ``features`` (n, d) the layer before them; without features it measures the logits.
+    Before ``calibrate`` it rejects the rows that are stranger than 95% of the held-out ones.
+
+    Parameters
+    ----------
+    max_rows : the most training rows to store, which bounds memory and the time of a query.
+        Each class keeps at least two.
+
+    Examples
+    --------
+    >>> detector = libmr.MetaRecognizer().fit(logits, y, features=features)
+    >>> detector.predict(logits[:2], [features[0], features[1] + 5]).tolist()
+    [0, -1]
+    """
+
+    _kind = "MetaRecognizer"
+    evidence_names: ClassVar[tuple[str, ...]] = EVIDENCE
+
+    def __init__(
+        self, max_rows: int = 20000, *, unknown_label: int | str = -1, progress: bool = False
+    ) -> None:
+        self.max_rows = max_rows
+        self.unknown_label = unknown_label
+        self.progress = progress
+
+    @property
+    def weibull_(self) -> Weibull:
+        """The fit for each kind of evidence, a batch of shape (4,)."""
+        return Weibull._from_records(self._state.model.fits)
+
+    @property
+    def n_stored_rows_(self) -> int:
+        """How many training rows are stored."""
+        return int(self._state.model.features.starts[-1])
+
+    def w_scores(self, X: ArrayLike, features: ArrayLike | None = None) -> Array:
+        """(n, 4): the W-score of each of ``evidence_names``. Near 1 speaks for unknown.
+
+        >>> detector = libmr.MetaRecognizer().fit(logits, y, features=features)
+        >>> scores = detector.w_scores(logits[:1], 3 * features[:1])[0]
+        >>> [name for name, w in zip(detector.evidence_names, scores) if w > 0.999]
+        ['nearest_row']
+        """
+        state = self._state
+        model, fits, rows = state.model, self.weibull_, self._read(state.layout, X, features)
+
+        def work(out: Array, block: Rows) -> None:
+            out[...] = fits.w_score(model.evidence(block)[1])
+
+        return map_rows(work, rows, result_type(rows.X), (len(EVIDENCE),), **model.block_options)
+
+    def _fit_model(self, rows: Rows, codes: Array, classes: Array) -> MetaModel:
+        most = as_count(self.max_rows, "max_rows", 2)
+        stored = min(most, len(codes)) * rows.vectors.shape[1]
+        require_memory(64 * stored, f"a fit that stores {stored:,} values")
+        if rows.features is not None:
+            check_rows(rows)
+        codes = usable_codes(rows.X, codes, self._stage("classifying"))[0]
+        chosen = _sample(codes, len(classes), most)
+        sample = Rows(*(None if array is None else np.asarray(array[chosen]) for array in rows))
+        vectors, codes = _vectors(sample), codes[chosen]
+        order = _distinct_rows(vectors, codes)
+        vectors, codes, log_odds = vectors[order], codes[order], softmax(sample.X, None)[1][order]
+
+        held = (np.arange(len(codes)) - np.searchsorted(codes, codes)) % HELD_OUT == 1
+        if held.sum() < 2:
+            raise FitError(
+                f"the {len(classes)} classes have only {len(codes)} distinct usable rows; "
+                "give at least 2 for each class"
+            )
+        parts: list[FeatureEvidence] = []
+        _chunks.run(
+            lambda part: FeatureEvidence.fit(vectors[part], codes[part]),
+            [~held, np.ones_like(held)],
+            parts.append,
+            threaded=False,
+            progress=self._stage("whitening"),
+        )
+        evidence = np.column_stack([-log_odds[held], parts[0].measure(vectors[held], codes[held])])
+        fits = _fit_evidence(evidence)
+        fused = _fuse(evidence, fits)
+        limit = float(np.quantile(fused, 1 - DEFAULT_REJECTION))
+        return MetaModel(parts[1], fits, limit, max(float(fused.std()), 0.1) / 2)
+
+    @staticmethod
+    def _restore_model(stored: _storage.Stored, layout: Layout) -> MetaModel:
+        width = (layout.feature_shape or layout.row_shape)[-1]
+        fits = take_records(stored, (len(EVIDENCE),))
+        spread = float(stored.take_finite("spread", ()))
+        _storage.require(min(spread, fits[:, TRANSLATE].min()) > 1e-9, "a scale is not positive")
+        features = FeatureEvidence.restore(stored, len(layout.classes), width)
+        return MetaModel(features, fits, float(stored.take_finite("limit", ())), spread)
+
+
+def _sample(codes: Array, classes: int, most: int) -> Array:
+    """About ``most`` usable rows, in order. Small classes stay whole and the rest share equally."""
+    sizes = np.bincount(codes + 1, minlength=classes + 1)
+    rising = np.sort(sizes[1:])
+    room = (most - (np.cumsum(rising) - rising)) // np.arange(classes, 0, -1)
+    counts = np.minimum(sizes[1:], max(room.max(), 2))
+    order = np.argsort(codes.astype(np.min_scalar_type(-classes)), kind="stable")
+    # Evenly spaced, so that the order of the data does not bias the sample.
+    picks = [
+        start + np.arange(count) * size // count
+        for start, size, count in zip(np.cumsum(sizes), sizes[1:], counts)
+    ]
+    return np.sort(order[np.concatenate(picks)])
+
+
+def _distinct_rows(vectors: Array, codes: Array) -> Array:
+    """Class by class, each row that is no repeat. A repeat would be its own nearest neighbour."""
+    first: dict[tuple[int, bytes], int] = {}
+    for row, code in enumerate(codes.tolist()):
+        first.setdefault((code, vectors[row].tobytes()), row)
+    rows = np.array(list(first.values()))
+    return rows[np.argsort(codes[rows], kind="stable")]
+
+
+def _fit_evidence(evidence: Array) -> Array:
+    fits = fit_high(evidence, 1.0, axis=0, translate="auto", errors="nan")._records
+    # Evidence that varies only by rounding says nothing until it moves by about 1.
+    flat = (fits[:, STATUS] != 0) | (fits[:, TRANSLATE] < 1e-4)
+    return np.where(flat[:, None], Weibull(1.0, 1.0, evidence.min(axis=0))._records, fits)

@@ -1,0 +1,130 @@
+"""All pairs of queries and stored rows, a block at a time.
+
+One float32 matrix product gives every pair a *closeness*: minus its squared distance, erring
+only towards closer and by a known slack. The kernels shortlist by it, and measure the
+shortlist directly.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _chunks, _core
+from .._arrays import FLOAT32, FLOAT64, Array, dense, result_type
+from .inputs import Unusable
+
+# BLAS repacks the stored rows for each block, so a block needs a few hundred queries.
+MOST_QUERIES, MOST_PAIRS = 1024, 1 << 24
+# In units of the stored rows' spread. Anything farther is taken to be this far.
+FARTHEST = 1e12
+
+
+def unit_rows(vectors: Array, padding: int = 0, zero_column: int = 0) -> Array:
+    for dtype in (result_type(vectors), FLOAT64):
+        units = _core.unit_rows(dense(vectors, dtype), padding, zero_column)
+        if units is not None:
+            return units
+    raise Unusable
+
+
+class Queries(NamedTuple):
+    vectors: Array
+    operand: Array
+    slack: Array
+
+    def part(self, span: slice) -> "Queries":
+        return Queries(self.vectors[span], self.operand[span], self.slack[span])
+
+
+class Pairs(NamedTuple):
+    """`struct pairs` of csrc/kernels.h."""
+
+    queries: Array
+    rows: Array
+    closeness: Array
+    slack: Array
+    relative_slack: float
+
+    def part(self, span: slice) -> "Pairs":
+        queries, rows, closeness, slack, relative_slack = self
+        return Pairs(queries[span], rows, closeness[span], slack[span], relative_slack)
+
+
+class StoredRows:
+    """Finite rows, ready to be searched by Euclidean or cosine distance.
+
+    A kernel's squared distance ``s`` stands for ``unit * s`` under cosine, and for
+    ``unit * sqrt(s)`` otherwise.
+    """
+
+    def __init__(self, rows: Array, cosine: bool = False) -> None:
+        self.cosine = cosine
+        if cosine:
+            # A zero row and a zero query each get an axis of their own, at distance 1 from all.
+            self.vectors, self.unit = unit_rows(rows, 2, 0), 0.5
+        else:
+            sizes = np.abs(rows).max(axis=1).astype(FLOAT64)
+            # A power of two rescales exactly, and keeps squares in range.
+            self.exponent = math.frexp(sizes.max())[1]
+            uneven = np.median(sizes) < 1e-6 * sizes.max()
+            dtype = FLOAT64 if uneven else result_type(rows)
+            self.vectors = np.ldexp(dense(rows, dtype), -self.exponent)
+            self.unit = 2.0**self.exponent
+        self.centre = self.vectors.mean(axis=0, dtype=FLOAT64).astype(self.vectors.dtype)
+        # The product's rounding error, relative to the two squared norms.
+        self.error = (4 + math.sqrt(rows.shape[1])) * 2.0**-23
+        self.operand, norms = self._centred(self.vectors)
+        self.operand[:, :-2] *= 2
+        self.operand[:, -2], self.operand[:, -1] = -norms, -1
+
+    def _centred(self, vectors: Array) -> tuple[Array, Array]:
+        """The vectors with two columns to spare, and their squared norms less the error."""
+        operand = np.empty((len(vectors), vectors.shape[1] + 2), FLOAT32)
+        centred = np.subtract(vectors, self.centre, out=operand[:, :-2])
+        return operand, np.einsum("ij,ij->i", centred, centred) * (1 - self.error)
+
+    def prepare(self, queries: Array) -> Queries:
+        if self.cosine:
+            vectors = unit_rows(queries, 2, 1)
+        else:
+            wide = np.promote_types(result_type(queries), self.vectors.dtype)
+            with np.errstate(over="ignore"):
+                vectors = np.ldexp(dense(queries, wide), -self.exponent)
+            vectors.clip(-FARTHEST, FARTHEST, out=vectors)
+        vectors = dense(vectors, self.vectors.dtype)
+        operand, norms = self._centred(vectors)
+        operand[:, -2], operand[:, -1] = 1, norms
+        return Queries(vectors, operand, norms.astype(FLOAT64) * (8 * self.error) + 1e-30)
+
+    def distances(self, squared: Array) -> Array:
+        return self.unit * (squared if self.cosine else np.sqrt(squared))
+
+    def squared(self, distances: Array) -> Array:
+        return distances / self.unit if self.cosine else (distances / self.unit) ** 2
+
+    def block_length(self, n_rows: int) -> int:
+        return max(min(MOST_PAIRS // n_rows, MOST_QUERIES), 1)
+
+    def pairs(
+        self, queries: Queries, among: slice, scratch: Array, skip: slice | None = None
+    ) -> Pairs:
+        """One block, held in ``scratch``. Columns in ``skip`` are left for the caller to fill."""
+        operand = self.operand[among]
+        shape = (len(queries.vectors), len(operand))
+        closeness = scratch[: shape[0] * shape[1]].reshape(shape)
+        if skip is None:
+            np.matmul(queries.operand, operand.T, out=closeness)
+        else:
+            for side in (slice(skip.start), slice(skip.stop, None)):
+                np.matmul(queries.operand, operand[side].T, out=closeness[:, side])
+        return Pairs(queries.vectors, self.vectors[among], closeness, queries.slack, 8 * self.error)
+
+    def blocks(self, queries: Queries, among: slice = slice(None)) -> Iterator[tuple[slice, Pairs]]:
+        """Each span of the queries with its pairs, which the next block overwrites."""
+        n_queries, n_rows = len(queries.vectors), len(self.vectors[among])
+        length = min(self.block_length(n_rows), n_queries)
+        scratch = np.empty(length * n_rows, FLOAT32)
+        for span in _chunks.spans(n_queries, length):
+            yield span, self.pairs(queries.part(span), among, scratch)

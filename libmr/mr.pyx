@@ -1,0 +1,480 @@
+# cython: cdivision=True
+"""The interface of libmr 0.1.9 on our kernels. Its quirks stay in this file."""
+
+import struct
+import warnings
+from collections.abc import Iterator, MappingView, Set
+
+import numpy as np
+
+from . import _storage
+from ._arrays import FLOAT64, as_count, as_number, as_reals, dense
+from .errors import FitWarning, NotFittedError
+from .fitting import failure_cause, fit_high, fit_low
+from .weibull import Weibull
+
+cimport cython
+cimport numpy as cnp
+from cpython.float cimport PyFloat_Check
+from libc.limits cimport INT_MAX
+from libc.math cimport INFINITY, NAN, expm1, isfinite, log, log1p
+
+from ._core cimport (
+    CDF, FITTED, PDF, SF, array_of_floats, fit, fit_row, is_small_and_plain, score_array,
+    score_value, tail_rule, weibull_function,
+)
+
+cnp.import_array()
+
+# Scale, shape, scale high and low, shape high and low, sign, alpha, fit type, tail size,
+# translate amount, small score, scores to drop.
+cdef object BINARY = struct.Struct("<6didiiidi")
+cdef str TEXT = "%.21e %.21e  %.21e %.21e %.21e %.21e  %d %.21e %d %d %d %.21e %d\n"
+
+
+cdef int whole(value, str name, int least) except -1:
+    if type(value) is int and least <= value <= INT_MAX:
+        return value
+    return as_count(value, name, least, INT_MAX)
+
+
+cdef double as_sign(value) except 0:
+    if value != 1 and value != -1:
+        raise ValueError(f"sign must be 1 or -1, not {value!r}")
+    return 1 if value == 1 else -1
+
+
+cdef double as_small_score(value) except? -1:
+    return as_number(value, "small_score", -INFINITY, INFINITY, "()")
+
+
+cdef inline double as_value(x) except? -1:
+    if PyFloat_Check(x):
+        return x
+    if type(x) is int or isinstance(x, (np.floating, np.integer)):
+        return x
+    values = as_reals(x, "x")
+    if values.size != 1:
+        raise TypeError(f"x must be one number, not of shape {values.shape}; use the vector call")
+    return values.item()
+
+
+cdef cnp.ndarray as_vector(data, str name):
+    """Any row or column of numbers."""
+    if is_small_and_plain(data) and cnp.PyArray_NDIM(data) == 1:
+        return data
+    values = array_of_floats(data, True)
+    if values is not None:
+        return values
+    if isinstance(data, (Iterator, MappingView, Set)):
+        data = list(data)
+    values = np.asarray(as_reals(data, name))
+    if values.size != max((<object>values).shape, default=0):
+        raise ValueError(f"{name} must be one row or column, not of shape {(<object>values).shape}")
+    return values.reshape(-1)
+
+
+@cython.freelist(8)
+cdef class MR:
+    """A Weibull tail with the interface of libmr 0.1.9. New code has ``libmr.fit_high``.
+
+    ``alpha`` sets the level of ``get_confidence``: a percentage if 1 or more, else a
+    probability. ``verbose`` prints each fit.
+
+    >>> mr = libmr.MR()
+    >>> mr.fit_high([0.1, 0.5, 0.6, 0.8, 1.3], 4)
+    >>> mr.is_valid, round(mr.w_score(1.0), 3)
+    (True, 0.662)
+    """
+
+    cdef fit model
+    cdef bint valid
+    cdef int size, drop, fit_type
+    cdef double alpha
+    cdef tuple bounds  # in stored order; None while they follow from the fit
+    cdef public bint verbose
+
+    def __cinit__(self):
+        self.size, self.alpha, self.model.translate = 9, 5, 1
+        self.clear()
+
+    def __init__(self, scores_to_drop=0, fitting_size=9, verbose=False, alpha=5.0,
+                 translate_amount=1):
+        self.drop = whole(scores_to_drop, "scores_to_drop", 0)
+        self.size = whole(fitting_size, "fitting_size", 0)
+        usual = type(alpha) is float and 0 < <double>alpha < 100
+        self.alpha = alpha if usual else as_number(alpha, "alpha", 0, 100, "()")
+        self.model.translate = whole(translate_amount, "translate_amount", 1)
+        self.verbose = verbose
+
+    cdef void clear(self) noexcept:
+        self.model = fit(0, 0, 0, 0, self.model.translate, 1, 0, NAN, NAN, FITTED)
+        self.valid, self.fit_type, self.bounds = False, 1, (0.0, 0.0, 0.0, 0.0)
+
+    cdef void settle(self) noexcept:
+        # The stored forms have no room for the exact excess, and a model must score the
+        # same after a trip through them.
+        self.model.excess = self.model.scale - self.model.translate
+        self.valid = True
+
+    cdef const fit *fitted(self) except NULL:
+        if not (self.valid and self.model.scale > 0):
+            raise NotFittedError(
+                "this MR has no valid fit; call fit_high or fit_low, and check is_valid")
+        return &self.model
+
+    cdef fit_tail(self, data, fit_size, double sign):
+        cdef cnp.ndarray values = as_vector(data, "inputData")
+        size = int(fit_size)
+        if size <= 0:
+            size = self.size
+        if size > values.shape[0] - self.drop:
+            raise ValueError(
+                f"a tail of {size} and {self.drop} scores to drop need {size + self.drop} values, "
+                f"but inputData has {values.shape[0]}")
+        if self.model.translate == 0:  # only set_params and the loaders let it in
+            raise ValueError("translate_amount is 0, and a fit needs at least 1")
+        cdef fit result
+        cdef tail_rule rule = tail_rule(size, self.drop, sign, self.model.translate)
+        cdef cnp.ndarray record
+        if is_small_and_plain(values) or rule.tailsize < 2:
+            fit_row(values, rule, &result)
+        else:
+            record = (fit_high if sign > 0 else fit_low)(
+                values, size, translate=rule.translate, drop=rule.drop, errors="nan")._records
+            result = (<fit *>cnp.PyArray_DATA(record))[0]
+
+        self.clear()
+        self.size = rule.tailsize
+        if result.status != FITTED:
+            cause = failure_cause(<int>result.status, size)
+            warnings.warn(f"cannot fit inputData, so is_valid is False: {cause}", FitWarning)
+            return
+        self.model, self.bounds = result, None
+        self.settle()
+        if self.verbose:
+            print(f"libmr: fitted {self.to_weibull()!r}")
+
+    def fit_high(self, inputData, fit_size=0):
+        """Fits the ``fit_size`` largest of n values; 0 means ``tailsize``.
+
+        Data that cannot be fitted gives a ``FitWarning`` and leaves ``is_valid`` False.
+
+        >>> mr = libmr.MR()
+        >>> mr.fit_high(np.arange(100), 20)
+        >>> mr.small_score
+        80.0
+        """
+        self.fit_tail(inputData, fit_size, 1)
+
+    def fit_low(self, inputData, fit_size=0):
+        """``fit_high`` on the smallest values.
+
+        >>> mr = libmr.MR()
+        >>> mr.fit_low(np.arange(100), 20)
+        >>> mr.sign, mr.small_score
+        (-1, -19.0)
+        """
+        self.fit_tail(inputData, fit_size, -1)
+
+    cdef inline weibull_function direction(self) noexcept:
+        return SF if self.fit_type > 2 else CDF
+
+    cdef score_vector(self, weibull_function function, invec):
+        cdef const fit *model = self.fitted()
+        if not (is_small_and_plain(invec) and cnp.PyArray_TYPE(invec) == cnp.NPY_DOUBLE
+                and cnp.PyArray_NDIM(invec) > 0):
+            invec = np.atleast_1d(np.asarray(as_reals(invec, "invec"), FLOAT64))
+            if not is_small_and_plain(invec):
+                return dense(self.to_weibull()._score_blocks(function, invec, None), FLOAT64)
+        cdef cnp.ndarray x = invec
+        cdef fit copy = model[0]  # another thread may refit while the GIL is released
+        scores = cnp.PyArray_EMPTY(x.ndim, x.shape, cnp.NPY_DOUBLE, 0)
+        score_array(function, &copy, 1, 1, x, scores)
+        return scores
+
+    def w_score(self, x):
+        """The W-score of one number.
+
+        >>> round(fitted_mr.w_score(95), 3)
+        0.814
+        """
+        return score_value(self.direction(), self.fitted(), as_value(x))
+
+    def cdf(self, x):
+        """Another name for ``w_score``.
+
+        >>> fitted_mr.cdf(0)
+        0.0
+        """
+        return score_value(self.direction(), self.fitted(), as_value(x))
+
+    def pdf(self, x):
+        """The density at one number.
+
+        >>> fitted_mr.pdf(1e9)
+        0.0
+        """
+        return score_value(PDF, self.fitted(), as_value(x))
+
+    def w_score_vector(self, invec):
+        """The W-scores of (n,) values, as a new float64 array.
+
+        >>> fitted_mr.w_score_vector([0, 1000]).tolist()
+        [0.0, 1.0]
+        """
+        return self.score_vector(self.direction(), invec)
+
+    def pdf_vector(self, invec):
+        """The densities at (n,) values, as a new float64 array.
+
+        >>> fitted_mr.pdf_vector([0, 1000]).tolist()
+        [0.0, 0.0]
+        """
+        return self.score_vector(PDF, invec)
+
+    cdef double quantile(self, double p) except? -1:
+        cdef const fit *f = self.fitted()
+        if not 0 <= p <= 1:
+            raise ValueError(f"a probability must be in [0, 1], not {p}")
+        return f.sign * (f.scale * expm1(log(-log1p(-p)) / f.shape) + f.excess + f.small_score)
+
+    def inv(self, p):
+        """The number whose CDF is ``p``.
+
+        >>> fitted_mr.inv(1)
+        inf
+        """
+        return self.quantile(as_value(p))
+
+    def predict_match(self, x, threshold=0.9999999):
+        """Whether ``x`` lies strictly beyond ``inv(threshold)`` in the direction of ``sign``.
+
+        >>> fitted_mr.predict_match(1000), fitted_mr.predict_match(90)
+        (True, False)
+        """
+        return self.model.sign * as_value(x) > self.model.sign * self.quantile(as_value(threshold))
+
+    def get_params(self):
+        """``(scale, shape, sign, translate_amount, small_score)``.
+
+        >>> fitted_mr.get_params()[2:]
+        (1, 1, 80.0)
+        """
+        return (
+            self.model.scale, self.model.shape, self.sign, self.translate_amount, self.small_score)
+
+    def set_params(self, scale, shape, sign, translate_amount, small_score):
+        """Sets what ``get_params`` returns, and makes the model valid.
+
+        >>> mr = libmr.MR()
+        >>> mr.set_params(*fitted_mr.get_params())
+        >>> mr.w_score(95) == fitted_mr.w_score(95)
+        True
+        """
+        self.model = fit(
+            as_number(shape, "shape", 1e-305, 1e305), as_number(scale, "scale", 1e-305, 1e305), 0,
+            as_small_score(small_score), whole(translate_amount, "translate_amount", 0),
+            as_sign(sign), 0, NAN, NAN, FITTED)
+        self.bounds = (0.0, 0.0, 0.0, 0.0)
+        self.settle()
+
+    cdef tuple stored_bounds(self):
+        if self.bounds is None:
+            risk = self.alpha / 100 if self.alpha >= 1 else self.alpha
+            bounds = self.as_weibull().confidence_interval(min(1 - risk, 1 - 2.0 ** -53))
+            self.bounds = (bounds.scale_high, bounds.scale_low, bounds.shape_high, bounds.shape_low)
+        return self.bounds
+
+    def get_confidence(self):
+        """``(scale low, scale high, shape low, shape high)`` at the level set by ``alpha``.
+
+        >>> low, high = fitted_mr.get_confidence()[:2]
+        >>> low < fitted_mr.get_params()[0] < high
+        True
+        """
+        self.fitted()
+        scale_high, scale_low, shape_high, shape_low = self.stored_bounds()
+        if scale_high == 0:
+            raise ValueError("a model from set_params has no data to give bounds from")
+        return scale_low, scale_high, shape_low, shape_high
+
+    cdef as_weibull(self):
+        cdef cnp.ndarray record = np.empty(sizeof(fit) // sizeof(double))
+        (<fit *>cnp.PyArray_DATA(record))[0] = self.model
+        return Weibull._from_records(record)
+
+    def to_weibull(self):
+        """The same distribution as a ``libmr.Weibull``.
+
+        A loaded model of fit type 3 or 4 scores what the result calls ``sf``.
+
+        >>> fitted_mr.to_weibull().w_score(95.0) == fitted_mr.w_score(95.0)
+        True
+        """
+        self.fitted()
+        return self.as_weibull()
+
+    @property
+    def is_valid(self):
+        """Whether the model can score."""
+        return self.valid
+
+    def set_valid(self):
+        """Undoes ``set_invalid``.
+
+        >>> fitted_mr.set_valid()
+        True
+        """
+        self.settle()
+        return True
+
+    def set_invalid(self):
+        """Marks the model invalid, and keeps its parameters.
+
+        >>> libmr.MR().set_invalid()
+        False
+        """
+        self.valid = False
+        return False
+
+    def reset(self):
+        """Forgets the fit, and keeps ``tailsize`` and ``translate_amount``.
+
+        >>> fitted_mr.reset()
+        >>> fitted_mr.is_valid
+        False
+        """
+        self.drop = 0
+        self.clear()
+
+    @property
+    def tailsize(self):
+        """The number of values fitted. Setting it makes the model invalid."""
+        return self.size
+
+    @tailsize.setter
+    def tailsize(self, value):
+        self.size = whole(value, "tailsize", 0)
+        self.valid = False
+
+    @property
+    def translate_amount(self):
+        """The shift of the tail's least value. Setting it makes the model invalid."""
+        return <int>self.model.translate
+
+    @translate_amount.setter
+    def translate_amount(self, value):
+        self.model.translate = whole(value, "translate_amount", 1)
+        self.valid = False
+
+    @property
+    def sign(self):
+        """1 after ``fit_high`` and -1 after ``fit_low``."""
+        return <int>self.model.sign
+
+    @sign.setter
+    def sign(self, value):
+        self.model.sign = as_sign(value)
+
+    @property
+    def small_score(self):
+        """The least of ``sign * x`` in the tail."""
+        return self.model.small_score
+
+    @small_score.setter
+    def small_score(self, value):
+        self.model.small_score = as_small_score(value)
+
+    cdef tuple fields(self):
+        # Neither form has a flag for validity. Zeros say it, as they do for an unfitted 0.1.9.
+        estimates = (
+            (self.model.scale, self.model.shape, *self.stored_bounds()) if self.valid
+            else (0.0,) * 6)
+        return (
+            *estimates, self.sign, self.alpha, self.fit_type, self.size, self.translate_amount,
+            self.small_score, self.drop)
+
+    def as_binary(self):
+        """The 84 bytes that ``load_from_binary`` reads.
+
+        >>> len(fitted_mr.as_binary())
+        84
+        """
+        return bytearray(BINARY.pack(*self.fields()))
+
+    def __str__(self):
+        return TEXT % self.fields() if self.valid else ""
+
+    def __repr__(self):
+        return f"<MR object: {str(self)!r}>"
+
+    def __reduce__(self):
+        return load_from_binary, (self.as_binary(),)
+
+    def save(self, path):
+        """Writes the model to exactly ``path``, for ``libmr.load``.
+
+        >>> fitted_mr.save("mr.npz")
+        >>> str(libmr.load("mr.npz")) == str(fitted_mr)
+        True
+        """
+        self.fitted()
+        binary = np.frombuffer(self.as_binary(), np.uint8)
+        _storage.write(path, _storage.stamped("MR", {"binary": binary}))
+
+    @staticmethod
+    def _restore(stored):
+        return load_from_binary(stored.take("binary", "u", (BINARY.size,)))
+
+
+cdef MR from_fields(fields):
+    scale, shape, *bounds, sign, alpha, fit_type, size, translate, small_score, drop = fields
+    cdef MR mr = MR.__new__(MR)
+    try:
+        if scale == 0 and shape == 0:
+            mr.sign, mr.small_score = sign, small_score
+            mr.model.translate = whole(translate, "translate_amount", 0)
+        else:
+            mr.set_params(scale, shape, sign, translate, small_score)
+        # 0.1.9 takes any alpha, so its files may hold any.
+        if not isfinite(alpha):
+            raise ValueError(f"alpha must be finite, not {alpha}")
+        mr.fit_type = as_count(fit_type, "the fit type", 0, 4)
+        mr.size, mr.drop = whole(size, "tailsize", 0), whole(drop, "scores_to_drop", 0)
+    except ValueError as error:
+        raise ValueError(f"this is not a stored MR model: {error}") from None
+    mr.alpha, mr.bounds = alpha, tuple(bounds)
+    return mr
+
+
+def load_from_binary(input):
+    """The ``MR`` held in the 84 bytes of ``as_binary``.
+
+    >>> libmr.load_from_binary(fitted_mr.as_binary()).small_score
+    80.0
+    """
+    data = bytes(memoryview(input))
+    if len(data) != BINARY.size:
+        raise ValueError(f"a stored MR model has {BINARY.size} bytes, but this has {len(data)}")
+    return from_fields(BINARY.unpack(data))
+
+
+def load_from_string(input):
+    """The ``MR`` that ``str`` wrote. Empty text gives an invalid model.
+
+    >>> libmr.load_from_string(str(fitted_mr)).small_score
+    80.0
+    """
+    if not isinstance(input, (str, bytes, bytearray)):
+        raise TypeError(f"input must be text, not {type(input).__name__}")
+    words = (input if isinstance(input, str) else input.decode()).lstrip("\ufeff").split()
+    if not words:
+        return MR()
+    if len(words) != 13:
+        raise ValueError(f"a stored MR model has 13 numbers, but this text has {len(words)} words")
+    return from_fields([float(word) for word in words])
+
+
+# Pickles name it as 0.1.9 does, so that each version reads the other's.
+load_from_binary.__module__ = "libmr"
