@@ -21,6 +21,7 @@ from .fitting import fit_high, fit_low
 from .loading import load
 from .mr import MR, load_from_binary, load_from_string
 from .report import Report, compare
+from .toy import toy_activations
 from .weibull import Weibull
 
 __all__ = [
@@ -47,4 +48,5 @@ __all__ = [
     "metrics",
     "plot",
     "set_num_threads",
+    "toy_activations",
 ]

@@ -22,7 +22,7 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 INDEX: DType = np.dtype(np.intp)
 
-_REFUSED_KINDS = {"c": "complex", "U": "text", "S": "text", "T": "text", "M": "date", "m": "time"}
+_REFUSED_KINDS = {"U": "text", "S": "text", "T": "text", "M": "date", "m": "time"}
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
@@ -73,6 +73,8 @@ def as_reals(value: ArrayLike, name: str) -> Array:
     dtype = array.dtype
     if dtype.kind in "fiub" or np.can_cast(dtype, FLOAT64):
         return array
+    if dtype.kind == "c":  # in scikit-learn's words, which its checks look for
+        raise InputTypeError(f"Complex data not supported: {name} holds complex values")
     if dtype.kind != "O":
         found = _REFUSED_KINDS.get(dtype.kind, "structured")
         raise InputTypeError(f"{name} holds {found} values ({dtype}); pass real numbers")

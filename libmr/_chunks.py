@@ -101,13 +101,12 @@ def run(
     helpers = []
     try:
         for _ in range(extra):
-            helper = threading.Thread(target=drain)
-            helper.start()
-            helpers.append(helper)
+            helpers.append(threading.Thread(target=drain))
+            helpers[-1].start()
         drain()
     finally:
         upcoming = enumerate(())
-        for helper in helpers:
+        for helper in filter(threading.Thread.is_alive, helpers):
             helper.join()
         if bar is not None:
             bar.close()
@@ -119,6 +118,11 @@ def spans(length: int, most: int) -> list[slice]:
     """Nearly equal slices of at most ``most`` that cover ``range(length)``."""
     count = -(-length // max(most, 1))
     return [slice(i * length // count, (i + 1) * length // count) for i in range(count)]
+
+
+def between(edges: Array) -> list[slice]:
+    """The slices from each edge to the next."""
+    return list(itertools.starmap(slice, itertools.pairwise(edges.tolist())))
 
 
 def _tiles(shape: tuple[int, ...], most: int) -> list[Index]:
@@ -158,13 +162,34 @@ def map_blocks(
         return result
 
     def fill(index: Index) -> None:
-        work(index, result[(*index, ...)], *(array[(*index, ...)] for array in arrays))
+        view: Any = (*index, ...)  # the dots keep a 0-d array an array
+        work(index, result[view], *(array[view] for array in arrays))
 
     run(fill, _tiles(shape, BLOCK // cost), threaded=threaded, progress=progress)
     return result
 
 
-def _aligned(arrays: Sequence[Array], lead: int) -> list[Any]:
+class _Shipped:
+    """A function whose arrays reach a Dask worker aligned, as the kernels need them.
+
+    Dask's own pickling would leave them wherever they lie in its message.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import pickle
+
+        import cloudpickle
+
+        return pickle.loads, (cloudpickle.dumps(self.function, protocol=4),)
+
+
+def _cut_alike(arrays: Sequence[Array], lead: int) -> list[Any]:
     """Dask arrays cut alike along the first ``lead`` axes, and whole along the rest."""
     import dask.array as da
 
@@ -173,10 +198,12 @@ def _aligned(arrays: Sequence[Array], lead: int) -> list[Any]:
     chunks = guide.chunks[:lead]
     if any(len(cuts) > 1 for cuts in guide.chunks[lead:]):
         chunks = guide.rechunk(("auto",) * lead + (-1,) * (guide.ndim - lead)).chunks[:lead]
-    cut: Callable[[Any, Any], Any] = lambda a, c: (  # noqa: E731
-        a.rechunk(c) if is_lazy(a) else da.from_array(a, c, name=False)
-    )
-    return [cut(array, chunks + (-1,) * (array.ndim - lead)) for array in arrays]
+
+    def cut(array: Any) -> Any:
+        own = chunks + (-1,) * (array.ndim - lead)
+        return array.rechunk(own) if is_lazy(array) else da.from_array(array, own, name=False)
+
+    return list(map(cut, arrays))
 
 
 def _map_lazily(
@@ -198,7 +225,7 @@ def _map_lazily(
 
         return map_blocks(shifted, blocks, dtype, tail, lead=lead, cost=cost, threaded=False)
 
-    lazy = _aligned(arrays, lead)
+    lazy = _cut_alike(arrays, lead)
     names = itertools.count(lead)
     shared = list(range(lead))
     operands: list[Any] = []
@@ -209,7 +236,12 @@ def _map_lazily(
     new_axes = dict(zip(names, tail))
     meta = np.empty((0,) * (lead + len(tail)), dtype)
     return da.blockwise(
-        do_chunk, shared + list(new_axes), *operands, new_axes=new_axes, concatenate=True, meta=meta
+        _Shipped(do_chunk),
+        shared + list(new_axes),
+        *operands,
+        new_axes=new_axes,
+        concatenate=True,
+        meta=meta,
     )
 
 
@@ -247,9 +279,11 @@ def reduce_blocks(
     if any(map(is_lazy, arrays)):
         import dask
 
-        do_chunk = dask.delayed(partial(reduce_blocks, work, merge, rows=rows, threaded=False))
-        tree = _MergeTree(dask.delayed(merge))
-        for chunks in zip(*(array.to_delayed().flat for array in _aligned(arrays, 1))):
+        do_chunk = dask.delayed(
+            _Shipped(partial(reduce_blocks, work, merge, rows=rows, threaded=False))
+        )
+        tree = _MergeTree(dask.delayed(_Shipped(merge)))
+        for chunks in zip(*(array.to_delayed().flat for array in _cut_alike(arrays, 1))):
             tree.add(do_chunk(chunks))
         return tree.total().compute()
     if len(arrays[0]) <= rows and not progress:
@@ -298,7 +332,7 @@ def thin_rows(
     pieces = spans(length, piece)
     result = allocate((*values.shape[:-1], len(pieces), keep), dtype)
 
-    def fill(task: tuple[Index, int]) -> None:
+    def fill(task: tuple[Any, int]) -> None:
         index, number = task
         result[(*index, number)] = thin(values[(*index, pieces[number])], keep)
 

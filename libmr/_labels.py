@@ -28,6 +28,8 @@ def as_labels(value: ArrayLike, name: str, length: int | None = None) -> Array:
         raise ValueError(f"{name} must have one label for each row, not shape {labels.shape}{hint}")
     if length is not None and len(labels) != length:
         raise ValueError(f"{name} has {len(labels)} labels for {length} rows; they must match")
+    if labels.dtype.kind == "V" and np.can_cast(labels.dtype, np.float32):  # JAX's bfloat16
+        labels = labels.astype(np.float32)
     kind = labels.dtype.kind
     if kind in "iubU":
         return labels

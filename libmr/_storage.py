@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ._arrays import Array, DType
+from ._arrays import Array, DType, dense
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Header: TypeAlias = tuple[tuple[int, ...], DType]
@@ -83,7 +83,7 @@ class Stored:
             for length, wanted in zip(found, shape)
         )
         require(fits, f"{name} has shape {found}, not {shape}".replace("None", "n"))
-        array = np.asarray(self._read(name), dtype.newbyteorder("="), order="C")
+        array = dense(self._read(name), dtype.newbyteorder("="))
         if dtype.kind == "U":
             require(
                 array.reshape(-1).view(np.uint32).max(initial=0) < 0x110000, f"{name} is garbled"

@@ -249,7 +249,8 @@ def group_extremes(
 
     # Blocks must outweigh the tails, or merging would cost more than thinning saves.
     rows = max(_chunks.BLOCK // 2, min(8 * int(keep.sum()), 1 << 23), len(keep))
-    return _chunks.reduce_blocks(thin, merge, [values, labels], rows)
+    kept, starts = _chunks.reduce_blocks(thin, merge, [values, labels], rows)
+    return dense(kept, dtype), dense(starts, INDEX)
 
 
 def fit_ragged(
@@ -257,14 +258,13 @@ def fit_ragged(
 ) -> Array:
     """The records of fits to the tails of ``values[starts[i]:starts[i + 1]]``."""
     records = allocate(counts.shape + RECORD, FLOAT64)
-    cuts = np.searchsorted(starts[:-1], np.arange(0, starts[-1] + 1, _chunks.BLOCK // 8)).tolist()
-    edges = sorted({*cuts, len(counts)})
+    cuts = np.searchsorted(starts[:-1], np.arange(0, starts[-1] + 1, _chunks.BLOCK // 8))
 
     def work(span: slice) -> None:
         own = starts[span.start : span.stop + 1]
         _core.fit_ragged(values, own, counts[span], records[span], drop, sign, translate)
 
-    _chunks.run(work, list(map(slice, edges, edges[1:])))
+    _chunks.run(work, _chunks.between(np.union1d(cuts, len(counts))))
     return records
 
 

@@ -62,8 +62,7 @@ def _curve(scores: Array, unknown: Array, counted: Array) -> tuple[Array, Array,
     ends = slice(None) if distinct.all() else np.flatnonzero(distinct)
     n_unknown = len(runs[0])
     false_accepts = np.cumsum(order < n_unknown)[ends]
-    true_accepts = np.cumsum(order < n_unknown + len(runs[1]))[ends]
-    true_accepts -= false_accepts
+    true_accepts = np.cumsum((order >= n_unknown) & (order < n_unknown + len(runs[1])))[ends]
 
     fpr, ccr, thresholds = np.empty((3, len(false_accepts) + 1))
     fpr[0], ccr[0], thresholds[0] = 0, 0, np.inf

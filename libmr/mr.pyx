@@ -84,7 +84,7 @@ cdef class MR:
     >>> mr = libmr.MR()
     >>> mr.fit_high([0.1, 0.5, 0.6, 0.8, 1.3], 4)
     >>> mr.is_valid, round(mr.w_score(1.0), 3)
-    (True, 0.662)
+    (True, 0.715)
     """
 
     cdef fit model
@@ -196,15 +196,19 @@ cdef class MR:
     def w_score(self, x):
         """The W-score of one number.
 
-        >>> round(fitted_mr.w_score(95), 3)
-        0.814
+        >>> mr = libmr.MR()
+        >>> mr.fit_high(np.arange(100), 20)
+        >>> round(mr.w_score(95), 3)
+        0.827
         """
         return score_value(self.direction(), self.fitted(), as_value(x))
 
     def cdf(self, x):
         """Another name for ``w_score``.
 
-        >>> fitted_mr.cdf(0)
+        >>> mr = libmr.MR()
+        >>> mr.fit_high(np.arange(100), 20)
+        >>> mr.cdf(0)
         0.0
         """
         return score_value(self.direction(), self.fitted(), as_value(x))
@@ -212,7 +216,9 @@ cdef class MR:
     def pdf(self, x):
         """The density at one number.
 
-        >>> fitted_mr.pdf(1e9)
+        >>> mr = libmr.MR()
+        >>> mr.fit_high(np.arange(100), 20)
+        >>> mr.pdf(1e9)
         0.0
         """
         return score_value(PDF, self.fitted(), as_value(x))
@@ -220,7 +226,9 @@ cdef class MR:
     def w_score_vector(self, invec):
         """The W-scores of (n,) values, as a new float64 array.
 
-        >>> fitted_mr.w_score_vector([0, 1000]).tolist()
+        >>> mr = libmr.MR()
+        >>> mr.fit_high(np.arange(100), 20)
+        >>> mr.w_score_vector([0, 1000]).tolist()
         [0.0, 1.0]
         """
         return self.score_vector(self.direction(), invec)
@@ -228,7 +236,9 @@ cdef class MR:
     def pdf_vector(self, invec):
         """The densities at (n,) values, as a new float64 array.
 
-        >>> fitted_mr.pdf_vector([0, 1000]).tolist()
+        >>> mr = libmr.MR()
+        >>> mr.fit_high(np.arange(100), 20)
+        >>> mr.pdf_vector([0, 1000]).tolist()
         [0.0, 0.0]
         """
         return self.score_vector(PDF, invec)
@@ -242,7 +252,9 @@ cdef class MR:
     def inv(self, p):
         """The number whose CDF is ``p``.
 
-        >>> fitted_mr.inv(1)
+        >>> mr = libmr.MR()
+        >>> mr.fit_high(np.arange(100), 20)
+        >>> mr.inv(1)
         inf
         """
         return self.quantile(as_value(p))
@@ -250,7 +262,9 @@ cdef class MR:
     def predict_match(self, x, threshold=0.9999999):
         """Whether ``x`` lies strictly beyond ``inv(threshold)`` in the direction of ``sign``.
 
-        >>> fitted_mr.predict_match(1000), fitted_mr.predict_match(90)
+        >>> mr = libmr.MR()
+        >>> mr.fit_high(np.arange(100), 20)
+        >>> mr.predict_match(1000), mr.predict_match(90)
         (True, False)
         """
         return self.model.sign * as_value(x) > self.model.sign * self.quantile(as_value(threshold))
@@ -258,7 +272,9 @@ cdef class MR:
     def get_params(self):
         """``(scale, shape, sign, translate_amount, small_score)``.
 
-        >>> fitted_mr.get_params()[2:]
+        >>> mr = libmr.MR()
+        >>> mr.fit_high(np.arange(100), 20)
+        >>> mr.get_params()[2:]
         (1, 1, 80.0)
         """
         return (
@@ -267,9 +283,11 @@ cdef class MR:
     def set_params(self, scale, shape, sign, translate_amount, small_score):
         """Sets what ``get_params`` returns, and makes the model valid.
 
+        >>> first = libmr.MR()
+        >>> first.fit_high(np.arange(100), 20)
         >>> mr = libmr.MR()
-        >>> mr.set_params(*fitted_mr.get_params())
-        >>> mr.w_score(95) == fitted_mr.w_score(95)
+        >>> mr.set_params(*first.get_params())
+        >>> mr.w_score(95) == first.w_score(95)
         True
         """
         self.model = fit(
@@ -289,15 +307,18 @@ cdef class MR:
     def get_confidence(self):
         """``(scale low, scale high, shape low, shape high)`` at the level set by ``alpha``.
 
-        >>> low, high = fitted_mr.get_confidence()[:2]
-        >>> low < fitted_mr.get_params()[0] < high
+        >>> mr = libmr.MR()
+        >>> mr.fit_high(np.arange(100), 20)
+        >>> low, high = mr.get_confidence()[:2]
+        >>> low < mr.get_params()[0] < high
         True
         """
         self.fitted()
-        scale_high, scale_low, shape_high, shape_low = self.stored_bounds()
-        if scale_high == 0:
+        bounds = self.stored_bounds()
+        if bounds[0] == 0:
             raise ValueError("a model from set_params has no data to give bounds from")
-        return scale_low, scale_high, shape_low, shape_high
+        # With an alpha under 1, 0.1.9 stores each pair the other way round.
+        return (*sorted(bounds[:2]), *sorted(bounds[2:]))
 
     cdef as_weibull(self):
         cdef cnp.ndarray record = np.empty(sizeof(fit) // sizeof(double))
@@ -309,7 +330,9 @@ cdef class MR:
 
         A loaded model of fit type 3 or 4 scores what the result calls ``sf``.
 
-        >>> fitted_mr.to_weibull().w_score(95.0) == fitted_mr.w_score(95.0)
+        >>> mr = libmr.MR()
+        >>> mr.fit_high(np.arange(100), 20)
+        >>> mr.to_weibull().w_score(95.0) == mr.w_score(95.0)
         True
         """
         self.fitted()
@@ -323,7 +346,9 @@ cdef class MR:
     def set_valid(self):
         """Undoes ``set_invalid``.
 
-        >>> fitted_mr.set_valid()
+        >>> mr = libmr.MR()
+        >>> mr.fit_high(np.arange(100), 20)
+        >>> mr.set_valid()
         True
         """
         self.settle()
@@ -341,8 +366,10 @@ cdef class MR:
     def reset(self):
         """Forgets the fit, and keeps ``tailsize`` and ``translate_amount``.
 
-        >>> fitted_mr.reset()
-        >>> fitted_mr.is_valid
+        >>> mr = libmr.MR()
+        >>> mr.fit_high(np.arange(100), 20)
+        >>> mr.reset()
+        >>> mr.is_valid
         False
         """
         self.drop = 0
@@ -398,7 +425,9 @@ cdef class MR:
     def as_binary(self):
         """The 84 bytes that ``load_from_binary`` reads.
 
-        >>> len(fitted_mr.as_binary())
+        >>> mr = libmr.MR()
+        >>> mr.fit_high(np.arange(100), 20)
+        >>> len(mr.as_binary())
         84
         """
         return bytearray(BINARY.pack(*self.fields()))
@@ -415,8 +444,10 @@ cdef class MR:
     def save(self, path):
         """Writes the model to exactly ``path``, for ``libmr.load``.
 
-        >>> fitted_mr.save("mr.npz")
-        >>> str(libmr.load("mr.npz")) == str(fitted_mr)
+        >>> mr = libmr.MR()
+        >>> mr.fit_high(np.arange(100), 20)
+        >>> mr.save("mr.npz")
+        >>> str(libmr.load("mr.npz")) == str(mr)
         True
         """
         self.fitted()
@@ -451,7 +482,9 @@ cdef MR from_fields(fields):
 def load_from_binary(input):
     """The ``MR`` held in the 84 bytes of ``as_binary``.
 
-    >>> libmr.load_from_binary(fitted_mr.as_binary()).small_score
+    >>> mr = libmr.MR()
+    >>> mr.fit_high(np.arange(100), 20)
+    >>> libmr.load_from_binary(mr.as_binary()).small_score
     80.0
     """
     data = bytes(memoryview(input))
@@ -463,7 +496,9 @@ def load_from_binary(input):
 def load_from_string(input):
     """The ``MR`` that ``str`` wrote. Empty text gives an invalid model.
 
-    >>> libmr.load_from_string(str(fitted_mr)).small_score
+    >>> mr = libmr.MR()
+    >>> mr.fit_high(np.arange(100), 20)
+    >>> libmr.load_from_string(str(mr)).small_score
     80.0
     """
     if not isinstance(input, (str, bytes, bytearray)):

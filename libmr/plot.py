@@ -92,7 +92,8 @@ def score_histogram(labels: ArrayLike, scores: ArrayLike, ax: Any = None, *, bin
 def features_2d(features: ArrayLike, labels: ArrayLike, ax: Any = None) -> Any:
     """A scatter of features (n, 2), coloured by ``labels`` (n,), with unknown rows in black.
 
-    >>> len(libmr.plot.features_2d(test_features[:, :2], test_labels).collections)
+    >>> test = libmr.toy_activations(unknown=0.3, seed=1)
+    >>> len(libmr.plot.features_2d(test.features[:, :2], test.labels).collections)
     4
     """
     points = np.asarray(as_reals(features, "features"))

@@ -17,7 +17,8 @@ class Report:
     ``report[name]`` is a dict of that detector's figures as fractions, so
     ``pandas.DataFrame(report.results).T`` is the table. ``curves[name]`` is its OSCR curve.
 
-    >>> report = libmr.compare({}, test_logits, test_labels)
+    >>> test = libmr.toy_activations(unknown=0.3, seed=1)
+    >>> report = libmr.compare({}, *test)
     >>> list(report["MaxSoftmax"])[:3]
     ['accuracy', 'OSCR area', 'AUROC']
     """
@@ -68,7 +69,8 @@ class Report:
     def plot(self, ax: Any = None) -> Any:
         """Draws the OSCR curves, and returns the axes.
 
-        >>> len(libmr.compare({}, test_logits, test_labels).plot().lines)
+        >>> test = libmr.toy_activations(unknown=0.3, seed=1)
+        >>> len(libmr.compare({}, *test).plot().lines)
         1
         """
         return plot._draw_curves(self.curves, ax)
@@ -91,8 +93,10 @@ def compare(
     Each detector gets the inputs that it was fitted on, and ``MaxSoftmax`` is always included.
     In place of a detector, give ``(predicted, scores)`` from a method of your own.
 
+    >>> logits, y, features = libmr.toy_activations()
+    >>> test = libmr.toy_activations(unknown=0.3, seed=1)
     >>> meta = libmr.MetaRecognizer().fit(logits, y, features=features)
-    >>> report = libmr.compare({"meta": meta}, test_logits, test_labels, test_features)
+    >>> report = libmr.compare({"meta": meta}, *test)
     >>> report["meta"]["OSCR area"] > report["MaxSoftmax"]["OSCR area"]
     True
     """

@@ -153,6 +153,7 @@ class Detector(Estimator, Generic[M]):
 
         Rows labelled ``unknown_label`` are left out. Any earlier calibration is dropped.
 
+        >>> logits, y, features = libmr.toy_activations()
         >>> libmr.OpenMax().fit(logits, y).classes_.tolist()
         [0, 1, 2]
         """
@@ -183,7 +184,7 @@ class Detector(Estimator, Generic[M]):
             raise ValueError("the column names of X differ from the fit's; use the same, in order")
         if features is not None:
             features = self._own_features(X, features)
-        X = inputs.read_rows(X, "X", layout.row_shape)
+        X = inputs.read_rows(X, "X", layout.row_shape, self._kind)
         if self._takes_logits:
             inputs.warn_if_probabilities(X)
         if layout.feature_shape is None:
@@ -192,7 +193,7 @@ class Detector(Estimator, Generic[M]):
             return Rows(X)
         if features is None:
             raise ValueError("the fit had features; pass these rows' as features=")
-        features = inputs.read_rows(features, "features", layout.feature_shape)
+        features = inputs.read_rows(features, "features", layout.feature_shape, self._kind)
         inputs.check_pairing(X, features)
         return Rows(X, features)
 
@@ -218,6 +219,7 @@ class Detector(Estimator, Generic[M]):
         threshold is their conformal order statistic or, if ``reject`` is under 1 / (n + 1),
         comes from a Weibull tail.
 
+        >>> logits, y, features = libmr.toy_activations()
         >>> detector = libmr.OpenMax().fit(logits[:300], y[:300]).calibrate(logits[300:])
         >>> float((detector.predict(logits[300:]) == -1).mean().round(2))
         0.05
@@ -234,6 +236,7 @@ class Detector(Estimator, Generic[M]):
         With ``reject=False`` it is the best known class. After ``calibrate``, a row is rejected
         when its score is under ``threshold_``; before, by the detector's own rule.
 
+        >>> logits, y, features = libmr.toy_activations()
         >>> detector = libmr.MaxSoftmax(threshold=0.9).fit(logits, y)
         >>> detector.predict([[0.0, 9.0, 0.0], [2.0, 2.1, 1.9]]).tolist()
         [1, -1]
@@ -256,10 +259,11 @@ class Detector(Estimator, Generic[M]):
         return self._report(state.model, rows, answer, answers.dtype)
 
     def predict_proba(self, X: ArrayLike, features: ArrayLike | None = None) -> Array:
-        """Probabilities of shape (n, C + 1), with unknown last. Calibration leaves them as they are.
+        """Probabilities of shape (n, C + 1), with unknown last. Calibration does not move them.
 
         They are float32 for float32 ``X``, and float64 otherwise.
 
+        >>> logits, y, features = libmr.toy_activations()
         >>> libmr.OpenMax().fit(logits, y).predict_proba(logits[:5]).shape
         (5, 4)
         """
@@ -276,6 +280,7 @@ class Detector(Estimator, Generic[M]):
     def score_samples(self, X: ArrayLike, features: ArrayLike | None = None) -> Array:
         """Float64 scores of shape (n,). Higher is more surely known.
 
+        >>> logits, y, features = libmr.toy_activations()
         >>> scores = libmr.MaxSoftmax().fit(logits, y).score_samples([[20, 0, 0], [30, 0, 0]])
         >>> scores.round(1).tolist()
         [19.3, 29.3]
@@ -294,6 +299,7 @@ class Detector(Estimator, Generic[M]):
         """The share of rows that ``predict`` gets right, where a label not in ``classes_`` is
         right when rejected. scikit-learn's searches maximise this by default.
 
+        >>> logits, y, features = libmr.toy_activations()
         >>> libmr.MaxSoftmax(0.9).fit(logits, y).score([[9, 0, 0], [2, 2, 2]], [0, -1])
         1.0
         """
@@ -316,6 +322,7 @@ class Detector(Estimator, Generic[M]):
     def save(self, path: _storage.FilePath) -> None:
         """Writes the fitted detector to exactly ``path``, for ``libmr.load``.
 
+        >>> logits, y, features = libmr.toy_activations()
         >>> libmr.OpenMax(alpha=2).fit(logits, y).save("detector.npz")
         >>> libmr.load("detector.npz")
         OpenMax(alpha=2)
@@ -385,6 +392,10 @@ class Detector(Estimator, Generic[M]):
 def _as_label(label: Any) -> int | str:
     if isinstance(label, str):
         return str(label)
-    if isinstance(label, int | np.integer) and not isinstance(label, bool) and abs(label) < 2**63:
+    if (
+        isinstance(label, int | np.integer)
+        and not isinstance(label, bool)
+        and abs(int(label)) < 2**63
+    ):
         return int(label)
     raise ValueError(f"unknown_label must be an integer or a string, not {label!r}")

@@ -2,12 +2,27 @@
 
 import heapq
 
-from .. import _core
+import numpy as np
+
+from .. import _chunks, _core
 from .._arrays import Array, require_memory
 from .neighbors import Queries, StoredRows
 
 
-def greedy_cover(stored: StoredRows, queries: Queries, among: slice, radii: Array) -> list[int]:
+def cover_classes(
+    stored: StoredRows, queries: Queries, starts: Array, radii: Array, progress: str | None
+) -> tuple[Array, Array]:
+    """The rows to keep, class after class, and where each class starts among them."""
+
+    def work(own: slice) -> Array:
+        return own.start + np.array(_greedy_cover(stored, queries.part(own), own, radii[own]))
+
+    kept: list[Array] = []
+    _chunks.run(work, _chunks.between(starts), kept.append, threaded=False, progress=progress)
+    return np.concatenate(kept), np.cumsum([0, *map(len, kept)])
+
+
+def _greedy_cover(stored: StoredRows, queries: Queries, among: slice, radii: Array) -> list[int]:
     """A few of one class's rows whose balls of ``radii`` hold them all, in the order chosen."""
     n = len(radii)
     require_memory(n * n // 7, f"set cover for a class of {n:,} rows")

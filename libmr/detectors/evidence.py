@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import _core, _storage
+from .. import _chunks, _core, _storage
 from .._arrays import FLOAT32, FLOAT64, INDEX, Array, dense
 from .neighbors import StoredRows, unit_rows
 from .whitening import Whitening, fit_whitening
@@ -14,11 +14,6 @@ SHARED_RANK, CLASS_RANK = 128, 32
 SHARED_FLOOR, CLASS_FLOOR = 0.1, 0.3
 # In units of the features' own size. It keeps float32 finite for any input.
 FARTHEST = 1e8
-
-
-def _class_spans(starts: Array) -> list[slice]:
-    edges = starts.tolist()
-    return list(map(slice, edges, edges[1:]))
 
 
 class View:
@@ -79,7 +74,7 @@ class FeatureEvidence:
     ) -> None:
         self.starts, self.positions, self.directions = starts, positions, directions
         self.gains, self.axes = gains, axes
-        self.spans = _class_spans(starts)
+        self.spans = _chunks.between(starts)
         self.class_whitenings = list(map(Whitening, gains.tolist(), axes))
 
     @classmethod
@@ -90,7 +85,7 @@ class FeatureEvidence:
         # With the rank under the mean class size, the axes take less room than the rows.
         rank = min(CLASS_RANK, vectors.shape[1], len(vectors) // (len(starts) - 1))
         gains, axes = zip(
-            *(fit_whitening(directions.rows[s], rank, CLASS_FLOOR) for s in _class_spans(starts))
+            *(fit_whitening(directions.rows[s], rank, CLASS_FLOOR) for s in _chunks.between(starts))
         )
         return cls(starts, View.fit(vectors, starts), directions, np.array(gains), np.array(axes))
 
@@ -99,7 +94,7 @@ class FeatureEvidence:
         order = np.argsort(codes, kind="stable")
         vectors, codes = vectors.take(order, axis=0), codes.take(order)
         edges = np.concatenate([[0], np.flatnonzero(codes[1:] != codes[:-1]) + 1, [len(codes)]])
-        present = list(zip(_class_spans(edges), codes[edges[:-1]].tolist()))
+        present = list(zip(_chunks.between(edges), codes[edges[:-1]].tolist()))
         runs = [(asked, self.spans[code]) for asked, code in present]
 
         measures = np.empty((len(codes), 3))

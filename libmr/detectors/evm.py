@@ -22,7 +22,7 @@ from .._arrays import (
 from ..fitting import as_tailsize, tail_counts
 from ..weibull import EXCESS, RECORD, SCALE, SHAPE, SIGN, SMALL, STATUS, Weibull, take_records
 from .base import Detector, Layout, Model, Verdicts
-from .cover import greedy_cover
+from .cover import cover_classes
 from .inputs import Rows, check_rows, map_rows, require_usable
 from .neighbors import MOST_QUERIES, Queries, StoredRows
 
@@ -49,7 +49,8 @@ class EVMModel(Model):
         self.exact = np.array([intercept, slope, fits[:, SHAPE]])
         rough = [intercept + 3e-7 * np.abs(intercept), slope * (1 - 3e-7), fits[:, SHAPE]]
         beyond_float32 = ~((np.abs(self.exact) < 1e18).all(axis=0) & (slope > 1e-18))
-        self.rough = np.where(beyond_float32, [[1e18], [0], [1e30]], rough).astype(FLOAT32)
+        always_measured = np.array([[1e18], [0], [1e30]])
+        self.rough = np.where(beyond_float32, always_measured, np.array(rough)).astype(FLOAT32)
 
     def log_hazards(self, features: Array) -> Array:
         """(n, C): ``log(-log(1 - inclusion))``, in order even where inclusion is 0 or 1."""
@@ -98,6 +99,7 @@ class EVM(Detector[EVMModel]):
 
     Examples
     --------
+    >>> logits, y, features = libmr.toy_activations()
     >>> detector = libmr.EVM(tailsize=50, cover_threshold=0.5).fit(features, y)
     >>> len(detector.extreme_vectors_) < len(features)
     True
@@ -149,6 +151,7 @@ class EVM(Detector[EVMModel]):
     def inclusion(self, X: ArrayLike) -> Array:
         """(n, C): for each class, the largest W-score of a distance from ``X`` to one of its rows.
 
+        >>> logits, y, features = libmr.toy_activations()
         >>> libmr.EVM().fit(features, y).inclusion(features[:1]).round(2).tolist()
         [[1.0, 0.0, 0.0]]
         """
@@ -181,18 +184,8 @@ class EVM(Detector[EVMModel]):
         fits = _fit_margins(stored, queries, starts, tailsize, multiplier, self._stage("margins"))
         if cover is not None:
             radii = Weibull._from_records(fits).inv(cover)
-            kept: list[Array] = []
-            _chunks.run(
-                lambda own: (
-                    own.start + np.array(greedy_cover(stored, queries.part(own), own, radii[own]))
-                ),
-                list(map(slice, starts[:-1], starts[1:])),
-                kept.append,
-                threaded=False,
-                progress=self._stage("set cover"),
-            )
-            starts, chosen = np.cumsum([0, *map(len, kept)]), np.concatenate(kept)
-            vectors, order, fits = vectors[chosen], order[chosen], fits[chosen]
+            kept, starts = cover_classes(stored, queries, starts, radii, self._stage("set cover"))
+            vectors, order, fits = vectors[kept], order[kept], fits[kept]
         del stored, queries
         return EVMModel(vectors, order, dense(starts, INDEX), fits, cosine)
 

@@ -91,8 +91,10 @@ def check_rows(rows: Rows, progress: str | None = None) -> None:
     np.asarray(map_rows(work, rows, np.dtype(bool), progress=progress))
 
 
-def read_rows(value: ArrayLike, name: str, shape: tuple[int, ...] | None = None) -> Array:
-    """An array of rows, each of ``shape`` if that is given."""
+def read_rows(
+    value: ArrayLike, name: str, shape: tuple[int, ...] | None = None, reader: str = ""
+) -> Array:
+    """An array of rows, each of ``shape`` if that is given. Errors use scikit-learn's words."""
     array = as_reals(value, name)
     if shape is not None and array.shape == (0,):
         return np.empty((0, *shape), array.dtype)
@@ -103,11 +105,13 @@ def read_rows(value: ArrayLike, name: str, shape: tuple[int, ...] | None = None)
         )
     if shape is not None and array.shape[1:] != shape:
         raise ValueError(
-            f"{name} has rows of shape {array.shape[1:]}, but the fit had {shape}; "
-            "pass the same layer's output"
+            f"{name} has {' x '.join(map(str, array.shape[1:]))} features, but {reader} is "
+            f"expecting {' x '.join(map(str, shape))} features as input; pass the fit's layer"
         )
     if 0 in array.shape[1:]:
-        raise ValueError(f"{name} has shape {array.shape}; it needs at least one column")
+        raise ValueError(
+            f"{name} has 0 feature(s) (shape={array.shape}) while a minimum of 1 is required."
+        )
     return array
 
 

@@ -85,6 +85,7 @@ class MetaRecognizer(Detector[MetaModel]):
 
     Examples
     --------
+    >>> logits, y, features = libmr.toy_activations()
     >>> detector = libmr.MetaRecognizer().fit(logits, y, features=features)
     >>> detector.predict(logits[:2], [features[0], features[1] + 5]).tolist()
     [0, -1]
@@ -113,6 +114,7 @@ class MetaRecognizer(Detector[MetaModel]):
     def w_scores(self, X: ArrayLike, features: ArrayLike | None = None) -> Array:
         """(n, 4): the W-score of each of ``evidence_names``. Near 1 speaks for unknown.
 
+        >>> logits, y, features = libmr.toy_activations()
         >>> detector = libmr.MetaRecognizer().fit(logits, y, features=features)
         >>> scores = detector.w_scores(logits[:1], 3 * features[:1])[0]
         >>> [name for name, w in zip(detector.evidence_names, scores) if w > 0.999]
@@ -134,7 +136,7 @@ class MetaRecognizer(Detector[MetaModel]):
             check_rows(rows)
         codes = usable_codes(rows.X, codes, self._stage("classifying"))[0]
         chosen = _sample(codes, len(classes), most)
-        sample = Rows(*(None if array is None else np.asarray(array[chosen]) for array in rows))
+        sample = Rows(*[np.asarray(array[chosen]) for array in rows if array is not None])
         vectors, codes = _vectors(sample), codes[chosen]
         order = _distinct_rows(vectors, codes)
         vectors, codes, log_odds = vectors[order], codes[order], softmax(sample.X, None)[1][order]

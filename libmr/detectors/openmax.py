@@ -113,13 +113,14 @@ class OpenMax(Detector[OpenMaxModel]):
     tailsize, translate : as in ``fit_high``, for each class's distances to its mean
     alpha : how many top classes are revised
     distance : "eucos" (``euclidean_weight * euclidean + cosine``), "euclidean" or "cosine"
-    rank_weights : "code" for ``r(i) = (alpha + 1 - i) / alpha``, "paper" for ``(alpha - i) / alpha``
+    rank_weights : "code" for ``r(i) = (alpha + 1 - i) / alpha``, or "paper" for ``1 - i / alpha``
     revise : "logits", or "probabilities" to move the share ``w`` of each probability instead
     correct_only : whether to fit on correctly classified rows alone
     threshold : before ``calibrate``, also reject when the best probability is under this
 
     Examples
     --------
+    >>> logits, y, features = libmr.toy_activations()
     >>> detector = libmr.OpenMax().fit(logits, y)
     >>> detector.predict([[6.0, 0.0, 0.0], [30.0, 29.0, 28.0]]).tolist()
     [0, -1]

@@ -104,6 +104,7 @@ class MaxSoftmax(Detector[SoftmaxModel]):
     ``X`` is logits of shape (n, C) or (n, crops, C), and features are ignored. The score is
     the log odds of the best class, and the probability of unknown is always 0.
 
+    >>> logits, y, features = libmr.toy_activations()
     >>> detector = libmr.MaxSoftmax(threshold=0.8).fit(logits, y)
     >>> detector.predict([[5.0, 0.0, 0.0], [2.0, 1.9, 0.0]]).tolist()
     [0, -1]

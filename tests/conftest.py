@@ -1,0 +1,34 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+import libmr
+from libmr import _core
+
+os.environ.setdefault("MPLBACKEND", "agg")
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(params=_core.available_targets(), scope="module")
+def target(request):
+    """Runs a module's tests on every set of kernels that this CPU has."""
+    usual = libmr.kernel_target()
+    _core.use_target(request.param)
+    yield request.param
+    _core.use_target(usual)
+
+
+@pytest.fixture(autouse=True)
+def default_threads():
+    yield
+    libmr.set_num_threads(None)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Makes small input take the paths of large input."""
+    monkeypatch.setattr("libmr._chunks.BLOCK", 512)
+    monkeypatch.setattr("libmr.detectors.neighbors.MOST_QUERIES", 16)

@@ -1,0 +1,89 @@
+import numpy as np
+import oracles
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import network
+
+from libmr import EVM
+
+pytestmark = pytest.mark.usefixtures("target")
+
+TRAIN, TEST = network(150, 3), network(60, 3, seed=1, unknown=0.3)
+
+
+def assert_literal(train, y, test, tailsize, distance, cover=None, atol=1e-9):
+    detector = EVM(tailsize, distance, cover_threshold=cover).fit(train, y)
+    wide = [array.astype(float) for array in (train, test)]
+    expected, kept = oracles.evm(wide[0], y, wide[1], tailsize, distance, cover_threshold=cover)
+    assert_allclose(detector.inclusion(test), expected, rtol=0, atol=atol)
+    assert detector.extreme_indices_.tolist() == kept
+    assert_array_equal(detector.extreme_vectors_, train[kept])
+    assert_array_equal(detector.extreme_labels_, y[kept])
+    assert_array_equal(detector.predict(test) == -1, expected.max(axis=1) < 0.5)
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("distance", ["cosine", "euclidean"])
+@pytest.mark.parametrize("cover", [None, 0.5, 0.999])
+@pytest.mark.parametrize(("dtype", "atol"), [("f4", 2e-5), ("f8", 1e-9)])
+@pytest.mark.parametrize("tailsize", [7, 500])
+def test_agrees_with_the_literal_algorithm(distance, cover, dtype, atol, tailsize):
+    train, test = TRAIN.features.astype(dtype), TEST.features.astype(dtype)
+    assert_literal(train, TRAIN.y, test, tailsize, distance, cover, atol)
+
+
+@pytest.mark.parametrize("cover", [None, 0.5])
+def test_small_distances_between_far_clusters(cover):
+    """The float32 product cannot tell these neighbours apart."""
+
+    def scatter(data):
+        return data.features / 100 + 1e4 * (np.arange(len(data.y)) % 2)[:, None]
+
+    assert_literal(scatter(TRAIN), TRAIN.y, scatter(TEST), 10, "euclidean", cover)
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1e25])
+@pytest.mark.parametrize("distance", ["cosine", "euclidean"])
+def test_extreme_units(unit, distance):
+    train, test = ((data.features * unit).astype("f4") for data in (TRAIN, TEST))
+    assert_literal(train, TRAIN.y, test, 20, distance, atol=1e-4)
+
+
+def test_many_tiny_classes():
+    assert_literal(TRAIN.features, np.arange(150) // 2, TEST.features, 20, "cosine")
+
+
+@pytest.mark.parametrize("distance", ["cosine", "euclidean"])
+def test_duplicates(distance):
+    train = np.concatenate([TRAIN.features, TRAIN.features[:30], TRAIN.features[:9]])
+    y = np.concatenate([TRAIN.y, TRAIN.y[:30], (TRAIN.y[:9] + 1) % 3])
+    assert_literal(train, y, TEST.features, 20, distance)
+
+
+@pytest.mark.parametrize("copies", [1, 150])
+@pytest.mark.parametrize("cover", [None, 0.5])
+def test_a_constant_tail_is_a_step_at_its_margin(copies, cover):
+    train, y = np.repeat([[0.0], [4.0]], copies, axis=0), np.repeat([0, 1], copies)
+    detector = EVM(distance="euclidean", cover_threshold=cover).fit(train, y)
+    assert detector.inclusion([[1.9], [2.1], [7.0]]).tolist() == [[1, 0], [0, 1], [0, 0]]
+
+
+def test_a_zero_row_is_at_cosine_distance_1():
+    train = np.where(np.arange(150)[:, None] < 2, 0, TRAIN.features)
+    detector = EVM(20).fit(train, TRAIN.y)
+    each = detector.weibull_.w_score(1.0)
+    expected = [each[detector.extreme_labels_ == c].max() for c in range(3)]
+    assert_allclose(detector.inclusion(np.zeros((1, 12)))[0], expected, rtol=1e-6)
+
+
+def test_scores_stay_in_order_where_inclusion_is_0():
+    detector = EVM(20, "euclidean").fit(TRAIN.features, TRAIN.y)
+    far = np.geomspace(1e2, 1e9, 8)[:, None] * TRAIN.features[0]
+    assert not detector.inclusion(far).any()
+    assert (np.diff(detector.score_samples(far)) < 0).all()
+    assert detector.predict(np.full((1, 12), 1e100)).tolist() == [-1]
+
+
+def test_features_come_as_x():
+    with pytest.raises(ValueError, match="features as X"):
+        EVM().fit(TRAIN.logits, TRAIN.y, TRAIN.features)

@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from samples import fitted, network
+from scipy.spatial.distance import cdist
+
+import libmr
+from libmr import FitError, MetaRecognizer
+from libmr.detectors.whitening import fit_whitening
+
+pytestmark = pytest.mark.usefixtures("target")
+
+TRAIN, TEST = network(1500), network(1500, seed=1, unknown=0.4)
+
+
+def loss_ratio(train, test, **options):
+    detector = MetaRecognizer(**options).fit(*train)
+    meta, plain = (
+        libmr.compare({"meta": detector}, *test)[name] for name in ("meta", "MaxSoftmax")
+    )
+    return (meta["accuracy"] - meta["OSCR area"]) / (plain["accuracy"] - plain["OSCR area"])
+
+
+VARIATIONS = {
+    "plain": lambda f: f,
+    "dead features": lambda f: np.pad(f, [(0, 0), (0, 20)]),
+    "bounded": lambda f: np.tanh(f / 2),
+    "rectified": lambda f: np.maximum(np.hstack([f, -f]), 0),
+    "more dimensions than rows": lambda f: f @ np.random.default_rng(0).normal(size=(12, 1600)),
+}
+
+
+@pytest.mark.parametrize("variation", VARIATIONS)
+def test_beats_softmax(variation):
+    train, test = (d._replace(features=VARIATIONS[variation](d.features)) for d in (TRAIN, TEST))
+    assert loss_ratio(train, test, max_rows=500) < 0.7
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(50, 1), (0, 1e-20), (-3, 1e20), (0, 3.7)])
+@pytest.mark.parametrize("with_features", [True, False])
+def test_ignores_logit_offset_and_feature_unit(offset, unit, with_features):
+    def scores(offset, unit):
+        train, test = (d.features * unit if with_features else None for d in (TRAIN, TEST))
+        detector = MetaRecognizer().fit(TRAIN.logits + offset, TRAIN.y, train)
+        return detector.score_samples(TEST.logits + offset, test)
+
+    assert_allclose(scores(offset, unit), scores(0, 1), atol=1e-4)
+
+
+def test_repeated_rows_change_nothing():
+    doubled = fitted("MetaRecognizer", TRAIN._make(np.repeat(a, 2, axis=0) for a in TRAIN))
+    expected = fitted("MetaRecognizer", TRAIN).score_samples(TEST.logits, TEST.features)
+    assert_allclose(doubled.score_samples(TEST.logits, TEST.features), expected)
+
+
+def test_tiny_classes():
+    keep = (TRAIN.y > 1) | (np.arange(1500) < 6)
+    train = TRAIN._make(array[keep] for array in TRAIN)
+    assert loss_ratio(train, TEST) < 1
+    with pytest.raises(FitError, match="at least 2 for each class"):
+        MetaRecognizer().fit(*(array[:5] for array in TRAIN))
+
+
+def test_constant_features_leave_the_logits_to_decide():
+    detector = MetaRecognizer().fit(TRAIN.logits, TRAIN.y, np.arange(1500.0)[:, None] + 1)
+    sure = np.array([20, 30, 900])[:, None] * np.eye(5)[0]
+    assert (np.diff(detector.score_samples(sure, np.ones((3, 1)))) > 0).all()
+
+
+def test_stored_rows_are_capped():
+    assert fitted("MetaRecognizer", TRAIN, max_rows=100).n_stored_rows_ == 100
+
+
+def test_default_rejection_and_w_scores():
+    detector, known = fitted("MetaRecognizer", TRAIN), TEST.y >= 0
+    rejected = detector.predict(TEST.logits, TEST.features) == -1
+    assert 0.02 < rejected[known].mean() < 0.1
+    assert rejected[~known].mean() > 0.8
+    w = detector.w_scores(TEST.logits, TEST.features)
+    assert w.shape == (1500, len(detector.evidence_names))
+    # A little under a half, since the final model also stores the rows that were held out.
+    assert_allclose(w[known].mean(axis=0), 0.5, atol=0.1)
+    assert (w[~known].mean(axis=0) > 0.8).all()
+    assert detector.predict(TEST.logits[:2], TEST.features[:2] * 1e100).tolist() == [-1, -1]
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_nearest_row_against_brute_force():
+    model = fitted("MetaRecognizer", TRAIN)._state.model.features
+    codes = TEST.logits.argmax(axis=1)
+    offsets = model.positions.offsets(TEST.features, codes)
+    expected = [
+        cdist([row], model.positions.rows[model.spans[code]]).min()
+        for row, code in zip(offsets, codes)
+    ]
+    assert_allclose(model.measure(TEST.features, codes)[:, 2], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("n", [5, 200])
+def test_full_rank_whitening_gives_mahalanobis_distances(n):
+    rng = np.random.default_rng(0)
+    residuals, x = rng.normal(size=(n, 8)) @ rng.normal(size=(8, 8)), rng.normal(size=(20, 8))
+    precision = np.linalg.inv(residuals.T @ residuals / n + 0.3 * np.eye(8))
+    lengths = np.linalg.norm(fit_whitening(residuals, 8, 0.3)(x), axis=1)
+    assert_allclose(
+        lengths, cdist(x, np.zeros((1, 8)), "mahalanobis", VI=precision)[:, 0], rtol=1e-5
+    )
