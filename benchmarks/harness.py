@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import importlib.util
-import math
 import platform
 import sys
 import timeit
@@ -22,11 +21,10 @@ Call = Callable[[], Any] | timeit.Timer
 def race(*calls: Call, seconds: float = 0.3) -> list[float]:
     """The best time of each call. They take turns, so that a busy moment hits all alike."""
     timers = [call if isinstance(call, timeit.Timer) else timeit.Timer(call) for call in calls]
-    first = [min(timer.timeit(1), math.inf) for timer in timers]
-    first = [min(t, timer.timeit(1)) if t < 1 else t for t, timer in zip(first, timers)]
-    loops = [max(int(0.004 / t), 1) for t in first]
-    rounds = [0 if t >= 1 else max(int(seconds / max(t, 0.004)), 3) for t in first]
-    best = first
+    best = [timer.timeit(1) for timer in timers]
+    best = [min(t, timer.timeit(1)) if t < 10 else t for t, timer in zip(best, timers)]
+    loops = [max(int(0.004 / t), 1) for t in best]
+    rounds = [0 if t >= 5 else max(int(seconds / max(t, 0.004)), 2) for t in best]
     for turn in range(max(rounds)):
         for i, timer in enumerate(timers):
             if turn < rounds[i]:

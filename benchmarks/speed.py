@@ -1,7 +1,9 @@
 """Prints libmr's speed beside its peers' and its targets, on one thread unless a row says so."""
 
+import os
 import subprocess
 import sys
+import tempfile
 import timeit
 from collections.abc import Callable
 from functools import partial
@@ -141,9 +143,10 @@ def imports(_: Any) -> None:
     script = (
         "import numpy, time; t = time.perf_counter(); import libmr; print(time.perf_counter() - t)"
     )
-    best = min(
-        float(subprocess.check_output([sys.executable, "-P", "-c", script])) for _ in range(9)
-    )
+    with tempfile.TemporaryDirectory() as cache:  # pip compiles the bytecode when it installs
+        command = [sys.executable, "-P", "-X", f"pycache_prefix={cache}", "-c", script]
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+        best = min(float(subprocess.check_output(command, env=environment)) for _ in range(9))
     harness.print_row("`import libmr`, after NumPy", duration(best), "", "", "", "at most 30 ms")
 
 

@@ -60,7 +60,7 @@ const struct kernels TABLE(TARGET, REAL_BITS) = {
 #if REAL_BITS == 64
     .solve_tails = solve_tails,
     .logsf_indexed = logsf_indexed,
-    .class_distance = class_distance,
+    .distances_to_means = distances_to_means,
 #else
     .nearest = nearest,
     .class_hazards = class_hazards,

@@ -98,12 +98,13 @@ struct kernels {
     /* float64 only */
     void (*solve_tails)(double *tails, idx n_tails, idx stride, double *scratch, struct fit *fits);
     void (*logsf_indexed)(const struct fit *fits, const idx *which, double *x, idx n);
-    double (*class_distance)(const double *row, const struct class_means *means, idx code);
+    bool (*distances_to_means)(const void *rows, idx n, const idx *codes, idx per_row,
+                               const struct class_means *means, double *out);
 
     /* float32 only */
     enum outcome (*nearest)(const struct pairs *pairs, idx k, double *squared_distances);
     enum outcome (*class_hazards)(const struct pairs *pairs, const struct margins *margins,
-                                  double *out);
+                                  double *out, idx *winners);
     void (*within)(const struct pairs *pairs, const double *squared_radii, uint8_t *bits);
 };
 

@@ -2,9 +2,23 @@
  * shortlists: every distance that decides a result is measured again directly. */
 #pragma once
 #include "openmax.h"
+#include "weibull_eval.h"
+#include "weibull_scalar.h"
+
+INLINE idx row_bytes(const struct pairs *p) {
+    return p->width * (p->wide ? sizeof(double) : sizeof(float));
+}
+
+/* Shortlisted rows lie scattered, so each is asked for a few steps before it is measured. */
+enum { STEPS_AHEAD = 4 };
+
+INLINE void fetch_row(const struct pairs *p, idx row) {
+    for (idx at = 0; at < lesser(row_bytes(p), 2048); at += CACHE_LINE)
+        fetch_ahead(p->rows, row * row_bytes(p) + at);
+}
 
 INLINE double exact_squared_distance(const struct pairs *p, idx query, idx row) {
-    idx bytes = p->width * (p->wide ? sizeof(double) : sizeof(float));
+    idx bytes = row_bytes(p);
     return (p->wide ? F64 : F32)
         .squared_distance((const char *)p->queries + query * bytes,
                           (const char *)p->rows + row * bytes, p->width);
@@ -33,8 +47,10 @@ static enum outcome nearest(const struct pairs *p, idx k, double *squared_distan
             count += s.kept[i] >= floor;
         }
         double *out = squared_distances + q * k, *to = count == k ? out : measured;
-        for (idx i = 0; i < count; i++)
+        for (idx i = 0; i < count; i++) {
+            fetch_row(p, positions[lesser(i + STEPS_AHEAD, count - 1)]);
             to[i] = exact_squared_distance(p, q, positions[i]);
+        }
         if (count > k)
             outcome = F64.keep_extremes(measured, 1, count, k, -1, out);
     }
@@ -54,48 +70,87 @@ static double exact_hazard(const struct pairs *p, const struct margins *m, idx q
     double offset = terms[0] - terms[p->n_rows] * (m->squared ? squared : sqrt(squared));
     if (offset <= -1)
         return OUTSIDE * offset;
-    double hazard = terms[2 * p->n_rows] * log1p(offset);
+    double hazard = terms[2 * p->n_rows] * log_with_offset(1 + offset, offset);
     return hazard > -OUTSIDE ? hazard : -OUTSIDE;
 }
 
-/* An upper bound on each row's log hazard. */
+/* An upper bound on each row's log hazard. With a single class, values far under the
+ * highest matter to no one, and log1p(x) <= x spares most passes their logarithms. */
 static void rough_hazards(const float *closeness, idx n, const struct margins *m, float *out) {
-    const float *rough = m->rough;
+    const float *intercept = m->rough, *slope = intercept + n, *shape = slope + n;
     const bool squared = m->squared;
-    for (idx j = 0; j < n; j += LANES) {
-        vec d = vmax(-load_first(closeness + j, n - j, 0), splat(0));
-        vec offset = load_first(rough + j, n - j, 0) -
-                     load_first(rough + n + j, n - j, 0) * (squared ? d : vsqrt(d));
-        vec hazard = load_first(rough + 2 * n + j, n - j, 0) * vlog1p(offset);
-        store(out + j, choose(offset > -1, vmax(hazard, splat(-OUTSIDE)),
-                              OUTSIDE * vmax(offset, splat(-1e18f))));
+    float highest = -INFINITY;
+    for (idx first = 0; first < n; first += PASS) {
+        idx count = lesser(PASS, n - first);
+        float offsets[PASS];
+        vec top = splat(-INFINITY);
+        for (idx i = 0, j = first; i < count; i += LANES, j += LANES) {
+            fetch_ahead(closeness + j, LOOK_AHEAD);
+            vec d = vmax(-load_first(closeness + j, n - j, 0), splat(0));
+            vec offset = load_first(intercept + j, n - j, -1) -
+                         load_first(slope + j, n - j, 0) * (squared ? d : vsqrt(d));
+            offset = vmax(offset, splat(-1e18f));
+            vec linear = vmax(offset * load_first(shape + j, n - j, 1), splat(-OUTSIDE));
+            store(offsets + i, offset);
+            store(out + j, linear);
+            top = vmax(top, linear);
+        }
+        if (m->classes == 1 && !bits_above(top, splat(highest)))
+            continue;
+        top = splat(highest);
+        for (idx i = 0, j = first; i < count; i += LANES, j += LANES) {
+            vec offset = load(offsets + i),
+                hazard = load_first(shape + j, n - j, 1) * vlog1p(offset);
+            hazard = choose(offset > -1, vmax(hazard, splat(-OUTSIDE)), OUTSIDE * offset);
+            store(out + j, hazard);
+            top = vmax(top, hazard);
+        }
+        highest = max_of(top);
     }
 }
 
-/* For each query and class, the largest log hazard among the class's rows. */
-static enum outcome class_hazards(const struct pairs *p, const struct margins *m, double *out) {
-    float *rough = malloc(whole_vectors(p->n_rows) * sizeof(float));
-    idx *favourite = malloc(m->classes * sizeof(idx));
-    enum outcome outcome = rough && favourite ? DONE : NO_MEMORY;
-    for (idx q = 0; q < p->n_queries && outcome == DONE; q++, out += m->classes) {
+/* The first row with the highest bound, and the next highest bound, without a branch. */
+INLINE idx favourite_row(const float *rough, idx n, float *runner_up) {
+    vec best = splat(-INFINITY), second = best;
+    mask position = lane_numbers(), where = position;
+    for (idx j = 0; j < n; j += LANES, position += LANES) {
+        vec v = load_first(rough + j, n - j, -INFINITY);
+        where = (mask)choose(v > best, (vec)position, (vec)where);
+        second = vmax(second, vmin(best, v));
+        best = vmax(best, v);
+    }
+    int lane = __builtin_ctz(~bits_above(splat(max_of(best)), best));
+    *runner_up = max_of(choose(lane_numbers() == lane, second, best));
+    return where[lane];
+}
+
+/* For each query and class, the largest log hazard among the class's rows, and that row. */
+static enum outcome class_hazards(const struct pairs *p, const struct margins *m, double *out,
+                                  idx *winners) {
+    float *rough = malloc((whole_vectors(p->n_rows) + m->classes) * sizeof(float));
+    if (!rough)
+        return NO_MEMORY;
+    float *runners_up = rough + whole_vectors(p->n_rows);
+    for (idx q = 0; q < p->n_queries; q++, out += m->classes, winners += m->classes) {
         rough_hazards(p->closeness + q * p->n_rows, p->n_rows, m, rough);
         for (idx c = 0; c < m->classes; c++) {
             idx start = m->starts[c];
-            favourite[c] = start + row_argmax(rough + start, m->starts[c + 1] - start);
-            rough[favourite[c]] = -INFINITY;
+            winners[c] =
+                start + favourite_row(rough + start, m->starts[c + 1] - start, runners_up + c);
+        }
+        for (idx c = 0; c < m->classes; c++) {
+            fetch_row(p, winners[lesser(c + STEPS_AHEAD, m->classes - 1)]);
+            out[c] = exact_hazard(p, m, q, winners[c]);
         }
         for (idx c = 0; c < m->classes; c++)
-            out[c] = exact_hazard(p, m, q, favourite[c]);
-        for (idx c = 0; c < m->classes; c++)
-            for (idx j = m->starts[c], end = m->starts[c + 1]; j < end; j += LANES)
-                for (unsigned rivals =
-                         bits_above(load_first(rough + j, end - j, -INFINITY), splat(out[c]));
-                     rivals; rivals &= rivals - 1)
-                    out[c] = fmax(out[c], exact_hazard(p, m, q, j + __builtin_ctz(rivals)));
+            for (idx j = m->starts[c]; j < m->starts[c + 1] && runners_up[c] > (float)out[c]; j++) {
+                double hazard = rough[j] > out[c] ? exact_hazard(p, m, q, j) : out[c];
+                if (hazard > out[c])
+                    out[c] = hazard, winners[c] = j;
+            }
     }
-    free(favourite);
     free(rough);
-    return outcome;
+    return DONE;
 }
 
 /* Sets a bit, in zeroed rows of whole bytes, for each row within a query's radius. */

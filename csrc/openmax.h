@@ -6,8 +6,6 @@
 #include "select.h"
 #include "vmath.h"
 
-enum { MOST_ROWS = 64 };
-
 /* A logit of probability 0 that is still safe to subtract from. */
 #define NO_CHANCE BY_WIDTH(-1e30f, -1e300)
 
@@ -59,8 +57,20 @@ struct workspace {
     real *moved, *change;
     /* For ranking one row: */
     struct selector selector;
-    integer *positions, *ties;
+    integer *positions;
 };
+
+/* Cuts n candidates down to the alpha largest, so that a flood of ties stays linear. */
+static idx drop_extra_ties(idx n, idx alpha, const struct workspace *w) {
+    real *values = w->selector.kept, floor = kth_largest(values, n, alpha, &w->selector);
+    idx ties = alpha - count_above(values, n, floor), count = 0;
+    for (idx i = 0; i < n; i++)
+        if (values[i] > floor || (values[i] == floor && ties-- > 0)) {
+            values[count] = values[i];
+            w->positions[count++] = w->positions[i];
+        }
+    return count;
+}
 
 /* The positions of the alpha largest values, largest first. Ties go to the lower one. */
 INLINE void rank_classes(const real *row, idx alpha, const struct workspace *w, idx *ranked) {
@@ -71,36 +81,28 @@ INLINE void rank_classes(const real *row, idx alpha, const struct workspace *w, 
     if (narrowed) {
         values = s->kept;
         n = gather_at_least(row, n, bound_for_largest(row, n, alpha, s), s->kept, w->positions);
+        if (n > 2 * alpha + 2 * LANES)
+            n = drop_extra_ties(n, alpha, w);
     }
-    /* A flood of ties is not compared pair by pair. */
-    real floor = n > 4 * alpha + 2 * LANES ? kth_largest(values, n, alpha, s) : -INFINITY;
-    idx floor_rank = floor > -INFINITY ? count_above(values, n, floor) : 0;
-    memset(w->ties, 0, (alpha + 1) * sizeof *w->ties);
-    for (idx i = 0; i < n; i++) {
-        if (values[i] < floor)
-            continue;
-        idx rank =
-            lesser(values[i] == floor ? floor_rank : count_above(values, n, values[i]), alpha);
+    for (idx i = 0; i < n; i += LANES) {
+        vec own = load_first(values + i, n - i, 0);
+        mask position = lane_numbers() + (integer)i, rank = {0};
+        for (idx j = 0; j < n; j++)
+            rank -= (values[j] > own) | ((values[j] == own) & (position > (integer)j));
         /* The spare place at alpha takes all that do not make it. */
-        ranked[lesser(rank + w->ties[rank]++, alpha)] = narrowed ? w->positions[i] : i;
+        for (idx j = i; j < lesser(i + LANES, n); j++)
+            ranked[lesser(rank[j - i], alpha)] = narrowed ? w->positions[j] : j;
     }
 }
 
 /* Finds the share w = rank weight * W-score that each ranked class loses. */
 static bool weigh_classes(const struct openmax_model *model, const real *ranking,
                           const real *vectors, idx count, struct workspace *w) {
-    const struct class_means means = model->means;
     const idx alpha = model->alpha, total = count * alpha;
-    real per_norm[MOST_ROWS];
-    for (idx i = 0; i < count; i++) {
-        rank_classes(ranking + i * w->classes, alpha, w, w->ranked + i * alpha);
-        if (isnan(per_norm[i] = reciprocal_norm(vectors + i * means.width, means.width)))
-            return false;
-    }
     for (idx i = 0; i < count; i++)
-        for (idx j = i * alpha; j < (i + 1) * alpha; j++)
-            w->logsf[j] =
-                distance_to_mean(vectors + i * means.width, per_norm[i], &means, w->ranked[j]);
+        rank_classes(ranking + i * w->classes, alpha, w, w->ranked + i * alpha);
+    if (!distances_to_means(vectors, count, w->ranked, alpha, &model->means, w->logsf))
+        return false;
     F64.logsf_indexed(model->fits, w->ranked, w->logsf, total);
 
     for (idx j = 0; j < total; j++)
@@ -227,13 +229,12 @@ static enum outcome openmax(const struct openmax_model *model, idx classes, cons
     w.revised = malloc((step * w.stride + 2 * pairs) * sizeof(real));
     w.ranked = malloc(pairs * sizeof(idx));
     w.logsf = malloc(pairs * sizeof(double));
-    w.positions = malloc(2 * (classes + LANES) * sizeof(integer));
+    w.positions = malloc((classes + LANES) * sizeof(integer));
     enum outcome outcome = NO_MEMORY;
     if (w.revised && w.ranked && w.logsf && w.positions &&
         open_selector(&w.selector, classes, model->alpha)) {
         w.moved = w.revised + step * w.stride;
         w.change = w.moved + pairs;
-        w.ties = w.positions + classes + LANES;
         outcome = DONE;
     }
     for (idx i = 0; i < n && outcome == DONE; i += step) {

@@ -111,6 +111,8 @@ INLINE bool strided_maxima(const real *values, idx n, real sign, idx lanes, real
     for (; i + 4 * lanes <= n; i += 4 * lanes)
         for (idx j = 0; j < lanes; j += LANES) {
             const real *at = values + i + j;
+            for (int line = 0; line < 4 * VECTOR_BYTES; line += CACHE_LINE)
+                fetch_ahead(values + i + 4 * j, LOOK_AHEAD + line);
             vec a = load(at) * sign, b = load(at + lanes) * sign;
             vec c = load(at + 2 * lanes) * sign, d = load(at + 3 * lanes) * sign;
             poison += a * 0 * b * c * d;

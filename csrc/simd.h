@@ -17,6 +17,7 @@ typedef uint32_t word;
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef integer mask __attribute__((vector_size(VECTOR_BYTES))); /* what comparisons give */
 typedef word words __attribute__((vector_size(VECTOR_BYTES)));
+typedef double doubles __attribute__((vector_size(VECTOR_BYTES * BY_WIDTH(2, 1))));
 
 enum {
     LANES = VECTOR_BYTES / sizeof(real),
@@ -49,6 +50,19 @@ INLINE vec load(const real *from) {
 }
 
 INLINE void store(real *to, vec v) { memcpy(to, &v, sizeof v); }
+
+INLINE void store_wide(double *to, vec v) {
+    doubles wide = __builtin_convertvector(v, doubles);
+    memcpy(to, &wide, sizeof wide);
+}
+
+/* Asks for memory that will be read soon. The CPU's own look-ahead stalls whenever a kernel
+ * turns to data in cache. An address past the array's end is harmless. */
+INLINE void fetch_ahead(const void *at, idx bytes) {
+    __builtin_prefetch((const void *)((uintptr_t)at + bytes), 0, 2);
+}
+
+enum { CACHE_LINE = 64, LOOK_AHEAD = 8192 };
 
 INLINE vec choose(mask m, vec yes, vec no) { return (vec)((m & (mask)yes) | (~m & (mask)no)); }
 INLINE vec vabs(vec v) { return (vec)((words)v << 1 >> 1); }
@@ -179,6 +193,20 @@ INLINE int store_where_above(real *to, vec v, vec a, vec b) {
         count -= above[i];
     }
     return count;
+#endif
+}
+
+/* The sums of neighbouring lanes: those of a, then those of b. */
+INLINE vec add_neighbours(vec a, vec b) {
+#if VECTOR_BYTES == 64
+    mask even = 2 * lane_numbers();
+    return X86(permutex2var)(a, (__m512i)even, b) + X86(permutex2var)(a, (__m512i)(even + 1), b);
+#elif VECTOR_BYTES == 32
+    return (vec)_mm256_permute4x64_pd((__m256d)X86(hadd)(a, b), 0xd8);
+#elif REAL_BITS == 32
+    return (vec){a[0], a[2], b[0], b[2]} + (vec){a[1], a[3], b[1], b[3]};
+#else
+    return (vec){a[0], b[0]} + (vec){a[1], b[1]};
 #endif
 }
 

@@ -4,19 +4,23 @@
 #include "kernels.h"
 #include <math.h>
 
+/* log(q), where the caller's q - 1 has digits that q has lost. It is faster than log1p. */
+static inline double log_with_offset(double q, double q_minus_one) {
+    return log(q) + (q > 0.5 && q < 2 ? (q_minus_one - (q - 1)) / q : 0);
+}
+
 static inline double score_value(enum weibull_function function, const struct fit *f, double x) {
     double shifted = f->sign * x - f->small_score, per_scale = 1 / f->scale;
     double q = (shifted + f->translate) * per_scale;
     if (q <= 0)
         return function == SF;
-    /* Near 1, add back what rounding q lost. This is faster than log1p. */
-    double log_q = log(q);
-    if (q > 0.5 && q < 2)
-        log_q += ((shifted - f->excess) * per_scale - (q - 1)) / q;
-    double z = f->shape * log_q, hazard = exp(z);
+    double log_q = log_with_offset(q, (shifted - f->excess) * per_scale), z = f->shape * log_q;
+    if (function == CDF && z > 3.7) /* 1 - exp(-40) is 1 */
+        return 1;
+    double hazard = exp(z);
     switch (function) {
     case CDF:
-        return hazard > 0.03 ? 1 - exp(-hazard) : -expm1(-hazard);
+        return z > -3.5 ? 1 - exp(-hazard) : -expm1(-hazard);
     case SF:
         return exp(-hazard);
     case LOGSF:

@@ -326,7 +326,10 @@ def thin_rows(
 
     # Rows that interleave in memory are read together, to use whole cache lines.
     interleaved = values.ndim > 1 and abs(values.strides[-1]) > abs(values.strides[-2]) > 0
-    piece = max(BLOCK // 32 if interleaved else BLOCK, min(32 * keep, 1 << 28))
+    # Each piece starts its search afresh, so those that need no converting are longer.
+    ready = values.dtype == dtype and values.strides[-1] == dtype.itemsize
+    piece = BLOCK // 32 if interleaved else 4 * BLOCK if ready else BLOCK
+    piece = max(piece, min(32 * keep, 1 << 28))
     if length <= piece:
         return values
     pieces = spans(length, piece)

@@ -73,7 +73,7 @@ cdef extern from "kernels.h" nogil:
             const openmax_model *, idx, const void *, const void *, const void *, idx, verdicts) nogil
         outcome (*unit_rows)(const void *, idx, idx, idx, idx, void *) nogil
         outcome (*nearest)(const pairs *, idx, double *) nogil
-        outcome (*class_hazards)(const pairs *, const margins *, double *) nogil
+        outcome (*class_hazards)(const pairs *, const margins *, double *, idx *) nogil
         void (*within)(const pairs *, const double *, uint8_t *) nogil
 
     struct target:

@@ -424,11 +424,13 @@ def class_hazards(block, cnp.ndarray starts, cnp.ndarray exact, cnp.ndarray roug
         starts.shape[0] - 1, indices(starts), doubles(exact),
         <float *>buffer(rough, cnp.NPY_FLOAT), squared)
     hazards = empty(cnp.NPY_DOUBLE, p.n_queries, m.classes)
+    winners = empty(cnp.NPY_INTP, p.n_queries, m.classes)
     cdef double *out = doubles(hazards)
+    cdef idx *rows = indices(winners)
     with nogil:
-        result = active.f32.class_hazards(&p, &m, out)
+        result = active.f32.class_hazards(&p, &m, out, rows)
     succeeded(result)
-    return hazards
+    return hazards, winners
 
 
 def within(block, cnp.ndarray squared_radii):

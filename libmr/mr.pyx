@@ -193,6 +193,7 @@ cdef class MR:
         score_array(function, &copy, 1, 1, x, scores)
         return scores
 
+    @cython.binding(False)  # CPython has a shortcut for plain method descriptors
     def w_score(self, x):
         """The W-score of one number.
 
@@ -203,6 +204,7 @@ cdef class MR:
         """
         return score_value(self.direction(), self.fitted(), as_value(x))
 
+    @cython.binding(False)
     def cdf(self, x):
         """Another name for ``w_score``.
 

@@ -70,7 +70,7 @@ def test_detectors(kind):
     for method, result in zip(methods, results):
         expected = getattr(fitted(kind), method)(*map(np.asarray, arguments))
         assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
-        assert_allclose(result.compute(), expected, atol=1e-4 if "Meta" in kind else 1e-10)
+        assert_allclose(result.compute(), expected, atol=1e-10)
 
 
 def test_errors_give_the_place_in_the_whole_array():

@@ -41,9 +41,7 @@ def test_shapes_and_types(kind, dtype):
 def test_a_row_scores_the_same_alone(kind):
     detector, test = fitted(kind), inputs(kind, TEST)
     alone = [detector.score_samples(*part(test, slice(i, i + 1)))[0] for i in range(40)]
-    assert_allclose(
-        alone, detector.score_samples(*test)[:40], atol=1e-4 if "Meta" in kind else 1e-12
-    )
+    assert_allclose(alone, detector.score_samples(*test)[:40], atol=1e-12)
 
 
 @pytest.mark.usefixtures("small_blocks")

@@ -44,7 +44,7 @@ def test_ignores_logit_offset_and_feature_unit(offset, unit, with_features):
         detector = MetaRecognizer().fit(TRAIN.logits + offset, TRAIN.y, train)
         return detector.score_samples(TEST.logits + offset, test)
 
-    assert_allclose(scores(offset, unit), scores(0, 1), atol=1e-4)
+    assert_allclose(scores(offset, unit), scores(0, 1), atol=1e-8)
 
 
 def test_repeated_rows_change_nothing():

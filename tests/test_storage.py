@@ -42,8 +42,7 @@ def test_version_1_files_and_pickles_score_the_same(kind):
     expected = np.load(VERSION_1 / "scores.npz")[kind]
     pickled = pickle.loads((VERSION_1 / f"{kind}.pickle").read_bytes())
     for model in (libmr.load(VERSION_1 / f"{kind}.npz"), pickled):
-        # MetaRecognizer whitens in float32, whose rounding depends on the BLAS.
-        assert_allclose(scores_of(model), expected, atol=1e-4 if "Meta" in kind else 1e-9)
+        assert_allclose(scores_of(model), expected, atol=1e-9)
 
 
 def test_labels_and_failed_fits_survive():

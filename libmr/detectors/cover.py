@@ -10,12 +10,14 @@ from .neighbors import Queries, StoredRows
 
 
 def cover_classes(
-    stored: StoredRows, queries: Queries, starts: Array, radii: Array, progress: str | None
+    stored: StoredRows, vectors: Array, starts: Array, radii: Array, progress: str | None
 ) -> tuple[Array, Array]:
     """The rows to keep, class after class, and where each class starts among them."""
 
     def work(own: slice) -> Array:
-        return own.start + np.array(_greedy_cover(stored, queries.part(own), own, radii[own]))
+        return own.start + np.array(
+            _greedy_cover(stored, stored.prepare(vectors[own]), own, radii[own])
+        )
 
     kept: list[Array] = []
     _chunks.run(work, _chunks.between(starts), kept.append, threaded=False, progress=progress)

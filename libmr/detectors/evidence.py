@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from .. import _chunks, _core, _storage
-from .._arrays import FLOAT32, FLOAT64, INDEX, Array, dense
+from .._arrays import FLOAT64, INDEX, Array, dense
 from .neighbors import StoredRows, unit_rows
 from .whitening import Whitening, fit_whitening
 
@@ -30,7 +30,7 @@ class View:
         residuals = vectors - means.repeat(sizes, axis=0)
         # Spread below float32's precision is rounding, not data.
         size = max(float(residuals.std()), 1e-6 * float(np.abs(means).max())) or 1.0
-        residuals = (residuals / size).astype(FLOAT32)
+        residuals = (residuals / size).astype(vectors.dtype)
         whitening = fit_whitening(residuals, min(SHARED_RANK, *residuals.shape), SHARED_FLOOR)
         return cls(size, means, whitening, whitening(residuals))
 
@@ -38,7 +38,7 @@ class View:
         residuals = self.means.take(codes, axis=0)
         np.subtract(vectors, residuals, out=residuals)
         residuals.clip(-FARTHEST * self.size, FARTHEST * self.size, out=residuals)
-        scaled = np.multiply(residuals, 1 / self.size, out=np.empty(residuals.shape, FLOAT32))
+        scaled = np.multiply(residuals, 1 / self.size, out=np.empty(residuals.shape, vectors.dtype))
         return self.whitening(scaled)
 
     def nearest(self, offsets: Array, runs: list[tuple[slice, slice]]) -> Array:
@@ -61,8 +61,8 @@ class View:
         return cls(
             size,
             dense(stored.take_finite(f"{prefix}_means", (len(starts) - 1, width)), FLOAT64),
-            Whitening(gain, dense(stored.take_finite(f"{prefix}_axes", (width, None), 2), FLOAT32)),
-            dense(stored.take_finite(f"{prefix}_rows", (int(starts[-1]), width), 1e9), FLOAT32),
+            Whitening(gain, stored.take_finite(f"{prefix}_axes", (width, None), 2)),
+            stored.take_finite(f"{prefix}_rows", (int(starts[-1]), width), 1e9),
         )
 
 
@@ -118,5 +118,5 @@ class FeatureEvidence:
             View.restore(stored, "position", starts, width),
             View.restore(stored, "direction", starts, width),
             stored.take_finite("class_gains", (classes,), 10),
-            dense(stored.take_finite("class_axes", (classes, width, None), 2), FLOAT32),
+            stored.take_finite("class_axes", (classes, width, None), 2),
         )

@@ -24,7 +24,7 @@ from ..weibull import EXCESS, RECORD, SCALE, SHAPE, SIGN, SMALL, STATUS, Weibull
 from .base import Detector, Layout, Model, Verdicts
 from .cover import cover_classes
 from .inputs import Rows, check_rows, map_rows, require_usable
-from .neighbors import MOST_QUERIES, Queries, StoredRows
+from .neighbors import MOST_QUERIES, StoredRows
 
 # As a tail's range shrinks to nothing its fit tends to a step. This shape stands for one.
 STEP_SHAPE = 1e9
@@ -36,12 +36,11 @@ def _w_scores(log_hazards: Array) -> Array:
 
 class EVMModel(Model):
     def __init__(
-        self, vectors: Array, indices: Array, starts: Array, fits: Array, cosine: bool
+        self, vectors: Array, indices: Array, starts: Array, fits: Array, stored: StoredRows
     ) -> None:
         self.vectors, self.indices = frozen(vectors), frozen(indices)
-        self.starts, self.fits = starts, fits
-        self.stored = StoredRows(vectors, cosine)
-        cost = max(_chunks.BLOCK // (8 * MOST_QUERIES), (vectors.shape[1] + len(starts)) // 8)
+        self.starts, self.fits, self.stored = starts, fits, stored
+        cost = max(_chunks.BLOCK // (16 * MOST_QUERIES), (vectors.shape[1] + len(starts)) // 8)
         self.block_options = {"threaded": False, "cost": cost}
         # `struct margins` of csrc/kernels.h. Its rough terms must not understate a hazard.
         intercept = -(fits[:, SMALL] + fits[:, EXCESS]) / fits[:, SCALE]
@@ -52,20 +51,26 @@ class EVMModel(Model):
         always_measured = np.array([[1e18], [0], [1e30]])
         self.rough = np.where(beyond_float32, always_measured, np.array(rough)).astype(FLOAT32)
 
-    def log_hazards(self, features: Array) -> Array:
-        """(n, C): ``log(-log(1 - inclusion))``, in order even where inclusion is 0 or 1."""
+    def log_hazards(self, features: Array, starts: Array) -> tuple[Array, Array]:
+        """For each query and each run of rows, the largest ``log(-log(1 - W))`` and its row.
+
+        Log hazards stay in order even where W rounds to 0 or 1.
+        """
         require_usable(features)
-        hazards = np.empty((len(features), len(self.starts) - 1))
-        for span, pairs in self.stored.blocks(self.stored.prepare(features)):
-            hazards[span] = _core.class_hazards(
-                pairs, self.starts, self.exact, self.rough, self.stored.cosine
-            )
-        return hazards
+        parts = [
+            _core.class_hazards(pairs, starts, self.exact, self.rough, self.stored.cosine)
+            for _, pairs in self.stored.blocks(self.stored.prepare(features))
+        ]
+        hazards, winners = zip(*parts)
+        return np.concatenate(hazards), np.concatenate(winners)
 
     def judge(self, rows: Rows, proba: Array | None) -> Verdicts:
-        hazards = self.log_hazards(rows.X)
-        best = hazards.argmax(axis=1)
-        highest = hazards[np.arange(len(best)), best]
+        # A verdict alone needs only the best row of all, not each class's.
+        hazards, winners = self.log_hazards(
+            rows.X, self.starts[[0, -1]] if proba is None else self.starts
+        )
+        top = np.arange(len(hazards)), hazards.argmax(axis=1)
+        best, highest = np.searchsorted(self.starts, winners[top], side="right") - 1, hazards[top]
         if proba is not None:
             weights = np.column_stack([_w_scores(hazards), np.exp(-np.exp(highest.clip(None, 50)))])
             proba[...] = weights / weights.sum(axis=1, keepdims=True)
@@ -159,7 +164,7 @@ class EVM(Detector[EVMModel]):
         model, rows = state.model, self._read(state.layout, X, None)
 
         def work(out: Array, block: Rows) -> None:
-            out[...] = _w_scores(model.log_hazards(block.X))
+            out[...] = _w_scores(model.log_hazards(block.X, model.starts)[0])
 
         tail = state.layout.classes.shape
         return map_rows(work, rows, result_type(rows.X), tail, **model.block_options)
@@ -180,14 +185,13 @@ class EVM(Detector[EVMModel]):
         starts = np.cumsum(sizes) - sizes[0]
         vectors = dense(features[order], dtype)
         stored = StoredRows(vectors, cosine)
-        queries = stored.prepare(vectors)
-        fits = _fit_margins(stored, queries, starts, tailsize, multiplier, self._stage("margins"))
+        fits = _fit_margins(stored, vectors, starts, tailsize, multiplier, self._stage("margins"))
         if cover is not None:
             radii = Weibull._from_records(fits).inv(cover)
-            kept, starts = cover_classes(stored, queries, starts, radii, self._stage("set cover"))
+            kept, starts = cover_classes(stored, vectors, starts, radii, self._stage("set cover"))
             vectors, order, fits = vectors[kept], order[kept], fits[kept]
-        del stored, queries
-        return EVMModel(vectors, order, dense(starts, INDEX), fits, cosine)
+            stored = StoredRows(vectors, cosine)
+        return EVMModel(vectors, order, dense(starts, INDEX), fits, stored)
 
     @staticmethod
     def _restore_model(stored: _storage.Stored, layout: Layout) -> EVMModel:
@@ -195,18 +199,14 @@ class EVM(Detector[EVMModel]):
         count = int(starts[-1])
         fits = take_records(stored, (count,))
         _storage.require((fits[:, SIGN] == -1).all(), "a margin is not a fit_low")
-        return EVMModel(
-            stored.take_finite("vectors", (count, *layout.row_shape)),
-            stored.take("indices", "i", (count,)),
-            starts,
-            fits,
-            bool(stored.take("cosine", "b", ())),
-        )
+        vectors = stored.take_finite("vectors", (count, *layout.row_shape))
+        rows = StoredRows(vectors, bool(stored.take("cosine", "b", ())))
+        return EVMModel(vectors, stored.take("indices", "i", (count,)), starts, fits, rows)
 
 
 def _fit_margins(
     stored: StoredRows,
-    queries: Queries,
+    vectors: Array,
     starts: Array,
     tailsize: int | float,
     multiplier: float,
@@ -222,7 +222,7 @@ def _fit_margins(
     def work(span: slice) -> None:
         first, last = np.searchsorted(starts, [span.start, span.stop - 1], side="right") - 1
         skip = slice(starts[first], starts[first + 1]) if first == last else None
-        pairs = stored.pairs(queries.part(span), slice(None), scratch, skip)
+        pairs = stored.pairs(stored.prepare(vectors[span]), slice(None), scratch, skip)
         for code in range(first, last + 1):
             own = slice(max(starts[code], span.start), min(starts[code + 1], span.stop))
             block = pairs.part(slice(own.start - span.start, own.stop - span.start))

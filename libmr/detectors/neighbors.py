@@ -16,7 +16,7 @@ from .._arrays import FLOAT32, FLOAT64, Array, dense, result_type
 from .inputs import Unusable
 
 # BLAS repacks the stored rows for each block, so a block needs a few hundred queries.
-MOST_QUERIES, MOST_PAIRS = 1024, 1 << 24
+MOST_QUERIES, MOST_PAIRS = 512, 1 << 24
 # In units of the stored rows' spread. Anything farther is taken to be this far.
 FARTHEST = 1e12
 
@@ -75,9 +75,13 @@ class StoredRows:
         self.centre = self.vectors.mean(axis=0, dtype=FLOAT64).astype(self.vectors.dtype)
         # The product's rounding error, relative to the two squared norms.
         self.error = (4 + math.sqrt(rows.shape[1])) * 2.0**-23
-        self.operand, norms = self._centred(self.vectors)
-        self.operand[:, :-2] *= 2
-        self.operand[:, -2], self.operand[:, -1] = -norms, -1
+        # BLAS repacks this for every block, and does so faster when it is (d, n).
+        self.operand = np.empty((self.vectors.shape[1] + 2, len(rows)), FLOAT32)
+        for span in _chunks.spans(len(rows), 256):
+            operand, norms = self._centred(self.vectors[span])
+            np.multiply(operand[:, :-2].T, 2, out=self.operand[:-2, span])
+            self.operand[-2, span] = -norms
+        self.operand[-1] = -1
 
     def _centred(self, vectors: Array) -> tuple[Array, Array]:
         """The vectors with two columns to spare, and their squared norms less the error."""
@@ -111,14 +115,14 @@ class StoredRows:
         self, queries: Queries, among: slice, scratch: Array, skip: slice | None = None
     ) -> Pairs:
         """One block, held in ``scratch``. Columns in ``skip`` are left for the caller to fill."""
-        operand = self.operand[among]
-        shape = (len(queries.vectors), len(operand))
+        operand = self.operand[:, among]
+        shape = (len(queries.vectors), operand.shape[1])
         closeness = scratch[: shape[0] * shape[1]].reshape(shape)
         if skip is None:
-            np.matmul(queries.operand, operand.T, out=closeness)
+            np.matmul(queries.operand, operand, out=closeness)
         else:
             for side in (slice(skip.start), slice(skip.stop, None)):
-                np.matmul(queries.operand, operand[side].T, out=closeness[:, side])
+                np.matmul(queries.operand, operand[:, side], out=closeness[:, side])
         return Pairs(queries.vectors, self.vectors[among], closeness, queries.slack, 8 * self.error)
 
     def blocks(self, queries: Queries, among: slice = slice(None)) -> Iterator[tuple[slice, Pairs]]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import FLOAT32, FLOAT64, Array
+from .._arrays import FLOAT64, Array
 
 
 class Whitening(NamedTuple):
@@ -27,7 +27,7 @@ class Whitening(NamedTuple):
 
 def fit_whitening(residuals: Array, rank: int, floor: float) -> Whitening:
     """``floor`` is added to every variance, which tames dead features and tiny samples."""
-    residuals = residuals.astype(FLOAT64)
+    dtype, residuals = residuals.dtype, residuals.astype(FLOAT64)
     n, width = residuals.shape
     # The two Gram matrices share their eigenvalues, so take the smaller.
     tall = n >= width
@@ -40,7 +40,7 @@ def fit_whitening(residuals: Array, rank: int, floor: float) -> Whitening:
         vectors = residuals.T @ vectors / np.sqrt(n * main + 1e-300)
     rest = variances[rank:].sum() / max(width - rank, 1) + floor
     shrink = (1 - np.sqrt(rest / (main + floor))).clip(0)
-    axes = np.zeros((width, rank), FLOAT32)
+    axes = np.zeros((width, rank), dtype)
     used = np.flatnonzero(shrink > 1e-6)
     axes[:, used] = vectors[:, used] * np.sqrt(shrink[used])
     return Whitening(1 / math.sqrt(rest), axes)
