@@ -71,22 +71,32 @@ def fits(old: Any) -> None:
     # Many different rows, so that the CPU cannot learn one row's branches.
     few = list(rows[:200])
     compare(
-        "`fit_high`, 1,300 values, tail 20", lambda: [libmr.fit_high(r, 20) for r in few], 200,
+        "`fit_high`, 1,300 values, tail 20",
+        lambda: [libmr.fit_high(r, 20) for r in few],
+        200,
         Peer("0.1.9", old and partial(old_fits, few, 20), faster=60),
         Peer("SciPy", lambda: [scipy_fit(r, 20) for r in few[:10]], 10, faster=1000),
-    )  # fmt: skip
+    )
     compare(
-        "batch of such rows, a row", lambda: libmr.fit_high(rows, 20), len(rows),
-        Peer("`np.partition`, 0.1.9", old and (lambda: old_fits(np.partition(rows, -20)[:, -20:], 20)), faster=4),
+        "batch of such rows, a row",
+        lambda: libmr.fit_high(rows, 20),
+        len(rows),
+        Peer(
+            "`np.partition`, 0.1.9",
+            old and (lambda: old_fits(np.partition(rows, -20)[:, -20:], 20)),
+            faster=4,
+        ),
         Peer("NumPy", lambda: numpy_peers.fit_high(rows, 20), faster=2),
-    )  # fmt: skip
+    )
     for size, count, goal in ((20, 20_000, 10), (1000, 1000, 15)):
         tails = np.sort(RNG.gamma(4, size=(count, 5 * size)))[:, -size:].copy()
         compare(
-            f"batch of tails of {size:,}, a tail", partial(libmr.fit_high, tails, size), count,
+            f"batch of tails of {size:,}, a tail",
+            partial(libmr.fit_high, tails, size),
+            count,
             Peer("0.1.9", old and partial(old_fits, tails, size), faster=goal),
             Peer("SciPy", partial(scipy_fit, tails[0], size), 1),
-        )  # fmt: skip
+        )
     long = RNG.gamma(4, size=10_000_000)
     for name, row, goal in (
         ("", long, 1.5),
@@ -118,10 +128,15 @@ def scores(old: Any) -> None:
     for dtype, goal in (("float64", 7), ("float32", 18)):
         values = x.astype(dtype)
         compare(
-            f"`w_score`, {dtype}, a value", partial(one.w_score, values), len(x),
+            f"`w_score`, {dtype}, a value",
+            partial(one.w_score, values),
+            len(x),
             Peer("0.1.9", old and partial(mr.w_score_vector, x), faster=goal),
-            Peer("SciPy", partial(stats.weibull_min.cdf, values, one.shape, one.small_score - 1, one.scale)),
-        )  # fmt: skip
+            Peer(
+                "SciPy",
+                partial(stats.weibull_min.cdf, values, one.shape, one.small_score - 1, one.scale),
+            ),
+        )
         for classes in (10, 1000):
             batch = partial(libmr.fit_high(data[:classes]).w_score, values.reshape(-1, classes))
             compare(
@@ -186,18 +201,22 @@ def openmax(_: Any) -> None:
             ood and ood.OpenMax(),
         )
         compare(
-            f"`OpenMax.fit`, {n:,} x {classes:,}", partial(libmr.OpenMax().fit, logits, y), 1,
+            f"`OpenMax.fit`, {n:,} x {classes:,}",
+            partial(libmr.OpenMax().fit, logits, y),
+            1,
             Peer("`argmax(1)`", partial(logits.argmax, 1), within=5),
             Peer("NumPy", partial(plain.fit, logits, y), faster=2),
             Peer("pytorch-ood", ood and partial(theirs.fit, logits, y)),
-        )  # fmt: skip
+        )
         proba = partial(ours.predict_proba, test)
         compare(
-            f"`predict_proba`, {classes:,} classes, a row", proba, len(test),
+            f"`predict_proba`, {classes:,} classes, a row",
+            proba,
+            len(test),
             Peer("SciPy softmax", partial(softmax, test, axis=1), within=goal),
             Peer("NumPy", partial(plain.predict_proba, test), faster=2),
             Peer("pytorch-ood", ood and partial(theirs.predict, test[:1000]), 1000),
-        )  # fmt: skip
+        )
         for method in ("predict", "score_samples"):
             call = partial(getattr(ours, method), test)
             compare(
@@ -208,15 +227,19 @@ def openmax(_: Any) -> None:
             )
         if classes == 1000:
             compare(
-                "`predict_proba`, one row of 1,000", partial(ours.predict_proba, test[:1]), 1,
+                "`predict_proba`, one row of 1,000",
+                partial(ours.predict_proba, test[:1]),
+                1,
                 Peer("SciPy softmax", partial(softmax, test[:1], axis=1), within=2),
-            )  # fmt: skip
+            )
     labels, values = RNG.integers(-3, 10, 1_000_000), RNG.normal(size=1_000_000)
     predicted = np.where(RNG.random(len(labels)) < 0.9, labels.clip(0), 0)
     compare(
-        "`oscr_curve`, a million rows", lambda: libmr.metrics.oscr_curve(labels, predicted, values), 1,
+        "`oscr_curve`, a million rows",
+        lambda: libmr.metrics.oscr_curve(labels, predicted, values),
+        1,
         Peer("`roc_curve`", lambda: roc_curve(labels >= 0, values), faster=2),
-    )  # fmt: skip
+    )
 
 
 def neighbours(old: Any) -> None:
@@ -265,10 +288,15 @@ def neighbours(old: Any) -> None:
             NearestNeighbors(n_neighbors=1, algorithm="brute"),
         )
         compare(
-            f"`MetaRecognizer` scores, {classes:,} classes, {width} features, a row",
-            partial(meta.score_samples, test_logits, test), len(test),
-            Peer("`NearestNeighbors`", partial(search.fit(features[: meta.n_stored_rows_]).kneighbors, test), faster=2),
-        )  # fmt: skip
+            f"`MetaRecognizer`, {classes:,} classes, {width} features, a row",
+            partial(meta.score_samples, test_logits, test),
+            len(test),
+            Peer(
+                "`NearestNeighbors`",
+                partial(search.fit(features[: meta.n_stored_rows_]).kneighbors, test),
+                faster=2,
+            ),
+        )
 
 
 def losses(_: Any) -> None:
@@ -289,9 +317,11 @@ def losses(_: Any) -> None:
             ("objectosphere_loss", ood.ObjectosphereLoss(1e-4, 50), (logits, features, labels)),
         ):
             compare(
-                f"`{name}` and its gradient, {n:,} x {classes:,}", partial(step, getattr(libmr.losses, name), *tensors), 1,
+                f"`{name}` and its gradient, {n:,} x {classes:,}",
+                partial(step, getattr(libmr.losses, name), *tensors),
+                1,
                 Peer("pytorch-ood", partial(step, theirs, *tensors), faster=1),
-            )  # fmt: skip
+            )
 
 
 def main() -> None:

@@ -331,9 +331,8 @@ def main() -> None:
         )
     ratios = np.array([ratio for theirs, ratio, *_ in results if not theirs])
     if len(ratios):
-        print(
-            f"\n{np.sum(ratios >= 2)} of {len(ratios)} cells reach 2x; the median is {times(np.median(ratios))}."
-        )
+        reached, median = np.sum(ratios >= 2), times(np.median(ratios))
+        print(f"\n{reached} of {len(ratios)} cells reach 2x; the median is {median}.")
 
 
 if __name__ == "__main__":

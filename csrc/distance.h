@@ -153,7 +153,7 @@ static void add_class_sums(const void *rows, const idx *codes, idx n, idx width,
 static enum outcome own_distances(const void *rows, const idx *codes, idx n,
                                   const struct class_means *wide_means, double *out) {
     idx width = wide_means->width, together = greater(lesser(1024 / width, MOST_ROWS), 1);
-    double *wide = malloc(whole_vectors(together * width) * sizeof(double));
+    double *wide = reserve(whole_vectors(together * width) * sizeof(double));
     if (!wide)
         return NO_MEMORY;
     bool sound = true;
@@ -168,7 +168,7 @@ static enum outcome own_distances(const void *rows, const idx *codes, idx n,
         }
         sound = F64.distances_to_means(wide, count, codes + first, 1, wide_means, out + first);
     }
-    free(wide);
+    release(wide);
     return sound ? DONE : OUT_OF_RANGE;
 }
 

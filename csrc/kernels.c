@@ -39,6 +39,7 @@ extern const struct kernels F32, F64;
 #if REAL_BITS == 64
 #include "weibull_fit.h"
 #else
+#include "half.h"
 #include "neighbors.h"
 #endif
 
@@ -59,9 +60,9 @@ const struct kernels TABLE(TARGET, REAL_BITS) = {
     .squared_distance = squared_distance,
 #if REAL_BITS == 64
     .solve_tails = solve_tails,
-    .logsf_indexed = logsf_indexed,
     .distances_to_means = distances_to_means,
 #else
+    .widen_halves = widen_halves,
     .nearest = nearest,
     .class_hazards = class_hazards,
     .within = within,

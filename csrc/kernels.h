@@ -13,6 +13,7 @@ enum outcome {
     DONE,
     NO_MEMORY,
     OUT_OF_RANGE, /* a value is not finite, or needs more range than this float width has */
+    NOT_A_PROBABILITY,
 };
 
 enum fit_status { FITTED, NOT_FINITE, TOO_FEW, CONSTANT, EXTREME_SPREAD };
@@ -32,7 +33,7 @@ struct tail_rule {
     double translate; /* 0 takes the range of the tail */
 };
 
-enum weibull_function { CDF, SF, LOGSF, PDF };
+enum weibull_function { CDF, SF, LOGSF, PDF, INV };
 
 struct class_means {
     idx classes, width;
@@ -84,7 +85,7 @@ struct kernels {
     enum outcome (*fit_rows)(const void *values, idx n_rows, idx n, const idx *starts,
                              const idx *tailsizes, struct tail_rule rule, struct fit *fits);
     enum outcome (*evaluate)(enum weibull_function function, const struct fit *fits, idx n_fits,
-                             idx repeat, const void *x, idx n, void *out);
+                             idx repeat, const idx *which, const void *x, idx n, void *out);
     enum outcome (*best_classes)(const void *logits, idx n, idx classes, idx *best);
     void (*add_class_sums)(const void *rows, const idx *codes, idx n, idx width, double *sums);
     enum outcome (*own_distances)(const void *rows, const idx *codes, idx n,
@@ -97,11 +98,11 @@ struct kernels {
 
     /* float64 only */
     void (*solve_tails)(double *tails, idx n_tails, idx stride, double *scratch, struct fit *fits);
-    void (*logsf_indexed)(const struct fit *fits, const idx *which, double *x, idx n);
     bool (*distances_to_means)(const void *rows, idx n, const idx *codes, idx per_row,
                                const struct class_means *means, double *out);
 
     /* float32 only */
+    void (*widen_halves)(const uint16_t *halves, idx n, float *out);
     enum outcome (*nearest)(const struct pairs *pairs, idx k, double *squared_distances);
     enum outcome (*class_hazards)(const struct pairs *pairs, const struct margins *margins,
                                   double *out, idx *winners);

@@ -33,8 +33,8 @@ INLINE float surely_farther(const struct pairs *p, idx query, double closeness) 
 static enum outcome nearest(const struct pairs *p, idx k, double *squared_distances) {
     const idx n = p->n_rows;
     struct selector s = {0};
-    integer *positions = malloc((n + LANES) * sizeof *positions);
-    double *measured = malloc(n * sizeof *measured);
+    integer *positions = reserve((n + LANES) * sizeof *positions);
+    double *measured = reserve(n * sizeof *measured);
     enum outcome outcome = positions && measured && open_selector(&s, n, k) ? DONE : NO_MEMORY;
     for (idx q = 0; q < p->n_queries && outcome == DONE; q++) {
         const float *closeness = p->closeness + q * n;
@@ -54,9 +54,9 @@ static enum outcome nearest(const struct pairs *p, idx k, double *squared_distan
         if (count > k)
             outcome = F64.keep_extremes(measured, 1, count, k, -1, out);
     }
-    free(s.kept);
-    free(measured);
-    free(positions);
+    release(s.kept);
+    release(measured);
+    release(positions);
     return outcome;
 }
 
@@ -127,7 +127,7 @@ INLINE idx favourite_row(const float *rough, idx n, float *runner_up) {
 /* For each query and class, the largest log hazard among the class's rows, and that row. */
 static enum outcome class_hazards(const struct pairs *p, const struct margins *m, double *out,
                                   idx *winners) {
-    float *rough = malloc((whole_vectors(p->n_rows) + m->classes) * sizeof(float));
+    float *rough = reserve((whole_vectors(p->n_rows) + m->classes) * sizeof(float));
     if (!rough)
         return NO_MEMORY;
     float *runners_up = rough + whole_vectors(p->n_rows);
@@ -149,7 +149,7 @@ static enum outcome class_hazards(const struct pairs *p, const struct margins *m
                     out[c] = hazard, winners[c] = j;
             }
     }
-    free(rough);
+    release(rough);
     return DONE;
 }
 

@@ -103,7 +103,7 @@ static bool weigh_classes(const struct openmax_model *model, const real *ranking
         rank_classes(ranking + i * w->classes, alpha, w, w->ranked + i * alpha);
     if (!distances_to_means(vectors, count, w->ranked, alpha, &model->means, w->logsf))
         return false;
-    F64.logsf_indexed(model->fits, w->ranked, w->logsf, total);
+    F64.evaluate(LOGSF, model->fits, w->classes, 1, w->ranked, w->logsf, total, w->logsf);
 
     for (idx j = 0; j < total; j++)
         w->change[j] = w->logsf[j] > NO_CHANCE ? w->logsf[j] : NO_CHANCE;
@@ -226,10 +226,10 @@ static enum outcome openmax(const struct openmax_model *model, idx classes, cons
                             const void *ranking, const void *vectors, idx n, struct verdicts out) {
     idx step = lesser(rows_together(classes), n), pairs = step * model->alpha + LANES;
     struct workspace w = {.classes = classes, .stride = whole_vectors(classes + 1)};
-    w.revised = malloc((step * w.stride + 2 * pairs) * sizeof(real));
-    w.ranked = malloc(pairs * sizeof(idx));
-    w.logsf = malloc(pairs * sizeof(double));
-    w.positions = malloc((classes + LANES) * sizeof(integer));
+    w.revised = reserve((step * w.stride + 2 * pairs) * sizeof(real));
+    w.ranked = reserve(pairs * sizeof(idx));
+    w.logsf = reserve(pairs * sizeof(double));
+    w.positions = reserve((classes + LANES) * sizeof(integer));
     enum outcome outcome = NO_MEMORY;
     if (w.revised && w.ranked && w.logsf && w.positions &&
         open_selector(&w.selector, classes, model->alpha)) {
@@ -245,10 +245,10 @@ static enum outcome openmax(const struct openmax_model *model, idx classes, cons
                 (const real *)vectors + i * model->means.width, lesser(step, n - i), &w, part))
             outcome = OUT_OF_RANGE;
     }
-    free(w.selector.kept);
-    free(w.positions);
-    free(w.logsf);
-    free(w.ranked);
-    free(w.revised);
+    release(w.selector.kept);
+    release(w.positions);
+    release(w.logsf);
+    release(w.ranked);
+    release(w.revised);
     return outcome;
 }

@@ -16,7 +16,7 @@ INLINE idx stretch_for(idx k) { return greater(64 * lanes_for(k), 2048); }
 /* `most` bounds the number of candidates held at once. Free it through `kept`. */
 static bool open_selector(struct selector *s, idx most, idx k) {
     idx room = whole_vectors(greater(most, lanes_for(k))) + LANES;
-    s->kept = malloc(4 * room * sizeof(real));
+    s->kept = reserve(4 * room * sizeof(real));
     if (!s->kept)
         return false;
     s->above = s->kept + room;

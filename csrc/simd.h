@@ -27,6 +27,7 @@ enum {
 
 /* Adding this rounds to a whole number and leaves it in the low bits. */
 #define ROUNDER BY_WIDTH(0x1.8p23f, 0x1.8p52)
+#define ALIGNED _Alignas(VECTOR_BYTES)
 #define INLINE static inline __attribute__((always_inline))
 
 #if VECTOR_BYTES == 64
@@ -63,6 +64,22 @@ INLINE void fetch_ahead(const void *at, idx bytes) {
 }
 
 enum { CACHE_LINE = 64, LOOK_AHEAD = 8192 };
+
+/* Working space that starts on a cache line, since a store across two costs double.
+ * Windows has no aligned_alloc. */
+static void *reserve(size_t bytes) {
+    unsigned char *block = malloc(bytes + CACHE_LINE);
+    if (!block)
+        return NULL;
+    unsigned char skip = CACHE_LINE - (uintptr_t)block % CACHE_LINE;
+    block[skip - 1] = skip;
+    return block + skip;
+}
+
+static void release(void *space) {
+    if (space)
+        free((unsigned char *)space - ((unsigned char *)space)[-1]);
+}
 
 INLINE vec choose(mask m, vec yes, vec no) { return (vec)((m & (mask)yes) | (~m & (mask)no)); }
 INLINE vec vabs(vec v) { return (vec)((words)v << 1 >> 1); }

@@ -19,7 +19,7 @@ static enum outcome keep_extremes(const void *rows, idx n_rows, idx n, idx keep,
         return NO_MEMORY;
     for (idx i = 0; i < n_rows; i++)
         copy_extremes((const real *)rows + i * n, n, keep, sign, &s, (real *)out + i * keep);
-    free(s.kept);
+    release(s.kept);
     return DONE;
 }
 
@@ -54,9 +54,9 @@ static enum outcome keep_group_extremes(const void *values, const idx *codes, id
         widest = greater(widest, groups[g].room);
     }
     struct selector s;
-    real *buffers = malloc((total + 1) * sizeof(real));
+    real *buffers = reserve((total + 1) * sizeof(real));
     if (!buffers || !open_selector(&s, widest, 0)) {
-        free(buffers);
+        release(buffers);
         free(groups);
         return NO_MEMORY;
     }
@@ -90,8 +90,8 @@ static enum outcome keep_group_extremes(const void *values, const idx *codes, id
             ((real *)out)[starts[code] + i] = g->poisoned ? NAN : g->values[i] * (real)sign;
         starts[code + 1] = starts[code] + count;
     }
-    free(s.kept);
-    free(buffers);
+    release(s.kept);
+    release(buffers);
     free(groups);
     return DONE;
 }
@@ -123,9 +123,9 @@ static enum outcome fit_rows(const void *values, idx n_rows, idx n, const idx *s
     idx stride = whole_vectors(rule.tailsize), k = rule.tailsize + rule.drop;
     idx together = n_rows > 1 && rule.tailsize <= LONGEST_IN_A_LANE ? WIDE_LANES : 1;
     struct selector s;
-    double *tails = malloc((together > 1 ? 2 * together : 1) * (stride + 1) * sizeof(double));
+    double *tails = reserve((together > 1 ? 2 * together : 1) * (stride + 1) * sizeof(double));
     if (!tails || !open_selector(&s, candidates_for(n, k), k)) {
-        free(tails);
+        release(tails);
         return NO_MEMORY;
     }
     for (idx first = 0; first < n_rows; first += together) {
@@ -141,7 +141,7 @@ static enum outcome fit_rows(const void *values, idx n_rows, idx n, const idx *s
         }
         F64.solve_tails(tails, count, stride, tails + together * stride, fits + first);
     }
-    free(s.kept);
-    free(tails);
+    release(s.kept);
+    release(tails);
     return DONE;
 }

@@ -9,6 +9,13 @@ static inline double log_with_offset(double q, double q_minus_one) {
     return log(q) + (q > 0.5 && q < 2 ? (q_minus_one - (q - 1)) / q : 0);
 }
 
+static inline double invert_value(const struct fit *f, double p) {
+    double log_q = log(-log1p(-p)) / f->shape;
+    double beyond_small =
+        log_q < -1 ? f->scale * exp(log_q) - f->translate : f->scale * expm1(log_q) + f->excess;
+    return f->sign * (beyond_small + f->small_score);
+}
+
 static inline double score_value(enum weibull_function function, const struct fit *f, double x) {
     double shifted = f->sign * x - f->small_score, per_scale = 1 / f->scale;
     double q = (shifted + f->translate) * per_scale;

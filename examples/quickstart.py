@@ -40,6 +40,4 @@ with tempfile.TemporaryDirectory() as folder:
     detector = libmr.load(Path(folder) / "digits.npz")
 rejected = detector.predict(logits[test], features[test]) == -1
 print(f"Asked to reject 5% of known digits, it rejects {rejected[known[test]].mean():.0%} of them")
-print(
-    f"and {rejected[~known[test]].mean():.0%} of the unknown ones. Kernels: {libmr.kernel_target()}."
-)
+print(f"and {rejected[~known[test]].mean():.0%} of the unknown ones.")

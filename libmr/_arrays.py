@@ -67,7 +67,7 @@ def as_array(value: ArrayLike, name: str) -> Array:
 
 def as_reals(value: ArrayLike, name: str) -> Array:
     """Like ``as_array``, for real numbers only."""
-    array = _core.array_of_floats(value)
+    array = value if type(value) is np.ndarray else _core.array_of_floats(value)
     if array is None:
         array = as_array(value, name)
     dtype = array.dtype
@@ -100,6 +100,8 @@ def lossless_type(array: Array) -> DType:
 
 def dense(block: Array, dtype: DType) -> Array:
     """The block as a kernel needs it, which is itself when it already is so."""
+    if block.dtype.char == "e" and dtype.char in "fd":
+        block = _core.widen_halves(block)
     block = np.asarray(block, dtype, order="C")
     return block if block.flags.aligned else block.copy()
 

@@ -1,5 +1,5 @@
 cimport numpy as cnp
-from libc.stdint cimport uint8_t
+from libc.stdint cimport uint8_t, uint16_t
 
 
 cdef extern from "kernels.h" nogil:
@@ -7,12 +7,12 @@ cdef extern from "kernels.h" nogil:
     ctypedef bint flag "bool"
 
     cdef enum outcome:
-        DONE, NO_MEMORY, OUT_OF_RANGE
+        DONE, NO_MEMORY, OUT_OF_RANGE, NOT_A_PROBABILITY
 
     const double FITTED
 
     cdef enum weibull_function:
-        CDF, SF, LOGSF, PDF
+        CDF, SF, LOGSF, PDF, INV
 
     struct fit:
         double shape, scale, excess, small_score, translate, sign, tailsize
@@ -64,7 +64,7 @@ cdef extern from "kernels.h" nogil:
         outcome (*fit_rows)(
             const void *, idx, idx, const idx *, const idx *, tail_rule, fit *) nogil
         outcome (*evaluate)(
-            weibull_function, const fit *, idx, idx, const void *, idx, void *) nogil
+            weibull_function, const fit *, idx, idx, const idx *, const void *, idx, void *) nogil
         outcome (*best_classes)(const void *, idx, idx, idx *) nogil
         void (*add_class_sums)(const void *, const idx *, idx, idx, double *) nogil
         outcome (*own_distances)(
@@ -72,6 +72,7 @@ cdef extern from "kernels.h" nogil:
         outcome (*openmax)(
             const openmax_model *, idx, const void *, const void *, const void *, idx, verdicts) nogil
         outcome (*unit_rows)(const void *, idx, idx, idx, idx, void *) nogil
+        void (*widen_halves)(const uint16_t *, idx, float *) nogil
         outcome (*nearest)(const pairs *, idx, double *) nogil
         outcome (*class_hazards)(const pairs *, const margins *, double *, idx *) nogil
         void (*within)(const pairs *, const double *, uint8_t *) nogil
@@ -89,12 +90,14 @@ cdef extern from "kernels.h" nogil:
 
 cdef extern from "weibull_scalar.h" nogil:
     double score_value(weibull_function, const fit *, double)
+    double invert_value(const fit *, double)
 
 
 # For mr.pyx: the short ways in, which skip the blocking of large input.
 cdef bint is_small_and_plain(object x) noexcept
 cpdef cnp.ndarray array_of_floats(object values, bint any_width=*)
-cdef int fit_row(cnp.ndarray row, tail_rule rule, fit *out) except -1
+cdef int fit_small(cnp.ndarray rows, idx n_rows, tail_rule rule, fit *out) except -1
+cdef double quantile(const fit *model, double p) except? -1
 cdef bint score_array(
-    weibull_function function, const fit *fits, idx n_fits, idx repeat, cnp.ndarray x,
-    cnp.ndarray out) except -1
+    weibull_function function, const fit *fits, idx n_fits, idx repeat, const idx *which,
+    cnp.ndarray x, cnp.ndarray out) except -1

@@ -1,14 +1,11 @@
 """Class and group labels: reading them, listing the distinct ones, and numbering them."""
 
 import numbers
-from collections import Counter
-from collections.abc import Callable
-from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from . import _chunks
+from . import _chunks, _core
 from ._arrays import INDEX, Array, ArrayLike, as_array, dense, is_lazy
 from .errors import InputTypeError
 
@@ -94,22 +91,23 @@ def matches(labels: Array, label: Any) -> Array:
     return np.zeros(len(labels), bool) if isinstance(label, str) else labels == label
 
 
-def _fits_a_table(labels: Array, low: Any, high: Any, size: int) -> bool:
-    return labels.dtype.kind in "iu" and -(2**62) < int(low) <= int(high) < min(
-        int(low) + size, 2**62
-    )
+def _number(labels: Array) -> tuple[Array, Array]:
+    """The distinct labels in no order, and each label's place among them."""
+    if labels.dtype.kind == "O":
+        items = labels.tolist()
+        places = {label: place for place, label in enumerate(dict.fromkeys(items))}
+        codes = np.fromiter(map(places.__getitem__, items), INDEX, len(items))
+        return np.array(list(places), dtype=str), codes
+    if labels.dtype.kind == "f":
+        labels = labels.astype(np.float64) + 0.0  # so that -0.0 and 0.0 have the same bytes
+    codes, firsts = _core.number_items(np.asarray(labels))
+    return np.asarray(labels[firsts], labels.dtype.newbyteorder("=")), codes
 
 
 def _count_block(labels: Array) -> tuple[Array, Array]:
-    if is_text(labels):
-        counter = Counter(labels.tolist())
-        names = sorted(counter)
-        return np.array(names, dtype=str), np.array([counter[name] for name in names], INDEX)
-    if len(labels) and _fits_a_table(labels, low := labels.min(), labels.max(), 4 * len(labels)):
-        counts = np.bincount(np.subtract(labels, low, dtype=INDEX) if low else dense(labels, INDEX))
-        present = np.flatnonzero(counts)
-        return (present + int(low)).astype(labels.dtype.newbyteorder("=")), counts[present]
-    return np.unique(labels, return_counts=True)
+    distinct, codes = _number(labels)
+    order = distinct.argsort()
+    return distinct[order], np.bincount(codes)[order]
 
 
 def _merge_counts(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -121,29 +119,18 @@ def _merge_counts(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array
 
 def count(labels: Array) -> tuple[Array, Array]:
     """The distinct labels, sorted, and how often each occurs."""
-    return _chunks.reduce_blocks(_count_block, _merge_counts, [labels], threaded=False)
+    return _chunks.reduce_blocks(_count_block, _merge_counts, [labels])
 
 
-def encoder(distinct: Array) -> Callable[[Array], Array]:
-    """A function from labels to their places in the sorted ``distinct``, or -1 if absent."""
-    if is_text(distinct):
-        places = {label: place for place, label in enumerate(distinct.tolist())}
-        return lambda labels: np.fromiter(
-            map(places.get, labels.tolist(), repeat(-1)), INDEX, len(labels)
-        )
-
-    def search(labels: Array) -> Array:
-        found = np.minimum(np.searchsorted(distinct, labels), len(distinct) - 1)
-        return np.where(distinct[found] == labels, found, -1)
-
-    if not _fits_a_table(distinct, distinct[0], distinct[-1], 16 * len(distinct) + 1024):
-        return search
-    # The table's two ends take all labels outside the range.
-    first = int(distinct[0]) - 1
-    table = np.full(int(distinct[-1]) - first + 2, -1, INDEX)
-    table[distinct.astype(INDEX) - first] = np.arange(len(distinct))
-    return lambda labels: (
-        table.take(np.subtract(labels, first, dtype=INDEX), mode="clip")
-        if labels.dtype.kind in "iu"
-        else search(labels)
-    )
+def encode(distinct: Array, labels: Array) -> Array:
+    """Each label's place in the sorted ``distinct``, or -1 if it is absent."""
+    last = len(distinct) - 1
+    if (
+        labels.dtype.kind == distinct.dtype.kind == "i"
+        and distinct[0] == 0 == int(distinct[last]) - last
+    ):
+        codes = dense(labels, INDEX)  # such labels are their own places
+        return np.where(codes.view(np.uintp) <= last, codes, -1)
+    present, codes = _number(labels)
+    places = np.minimum(distinct.searchsorted(present), last)
+    return np.where(distinct[places] == present, places, -1).take(codes)

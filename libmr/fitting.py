@@ -1,6 +1,7 @@
 """Fits Weibull tails to rows and groups of values."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -135,12 +136,13 @@ def _fit(
     errors: str,
     sign: float,
 ) -> Weibull:
-    if groups is None and axis == -1 and errors == "raise":
-        fit = _core.fit_if_simple(Weibull, distances, tailsize, sign, translate, drop)
+    values = distances if type(distances) is np.ndarray else as_reals(distances, "distances")
+    if groups is None and axis == -1 and errors in ("raise", "nan"):
+        fit = _core.fit_if_simple(Weibull, values, tailsize, sign, translate, drop)
         if fit is not None:
             return fit
 
-    values = as_reals(distances, "distances")
+    values = as_reals(values, "distances")
     tailsize = as_tailsize(tailsize)
     rule = _Rule(as_count(drop, "drop", 0), sign, as_translate(translate))
     strict = as_choice(errors, "errors", ("raise", "nan")) == "raise"
@@ -216,7 +218,7 @@ def _fit_groups(
     if not len(values):
         raise FitError("distances is empty; pass at least 2 values for each group")
     distinct, sizes = _labels.count(labels)
-    encode = _labels.encoder(distinct)
+    encode = partial(_labels.encode, distinct)
     kept, starts = group_extremes(
         values, labels, encode, tail_counts(tailsize, sizes, rule.drop) + rule.drop, rule.sign
     )

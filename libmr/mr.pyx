@@ -17,11 +17,11 @@ cimport cython
 cimport numpy as cnp
 from cpython.float cimport PyFloat_Check
 from libc.limits cimport INT_MAX
-from libc.math cimport INFINITY, NAN, expm1, isfinite, log, log1p
+from libc.math cimport INFINITY, NAN, isfinite
 
 from ._core cimport (
-    CDF, FITTED, PDF, SF, array_of_floats, fit, fit_row, is_small_and_plain, score_array,
-    score_value, tail_rule, weibull_function,
+    CDF, FITTED, PDF, SF, array_of_floats, fit, fit_small, is_small_and_plain, quantile,
+    score_array, score_value, tail_rule, weibull_function,
 )
 
 cnp.import_array()
@@ -138,7 +138,7 @@ cdef class MR:
         cdef tail_rule rule = tail_rule(size, self.drop, sign, self.model.translate)
         cdef cnp.ndarray record
         if is_small_and_plain(values) or rule.tailsize < 2:
-            fit_row(values, rule, &result)
+            fit_small(values, 1, rule, &result)
         else:
             record = (fit_high if sign > 0 else fit_low)(
                 values, size, translate=rule.translate, drop=rule.drop, errors="nan")._records
@@ -190,7 +190,7 @@ cdef class MR:
         cdef cnp.ndarray x = invec
         cdef fit copy = model[0]  # another thread may refit while the GIL is released
         scores = cnp.PyArray_EMPTY(x.ndim, x.shape, cnp.NPY_DOUBLE, 0)
-        score_array(function, &copy, 1, 1, x, scores)
+        score_array(function, &copy, 1, 1, NULL, x, scores)
         return scores
 
     @cython.binding(False)  # CPython has a shortcut for plain method descriptors
@@ -245,12 +245,6 @@ cdef class MR:
         """
         return self.score_vector(PDF, invec)
 
-    cdef double quantile(self, double p) except? -1:
-        cdef const fit *f = self.fitted()
-        if not 0 <= p <= 1:
-            raise ValueError(f"a probability must be in [0, 1], not {p}")
-        return f.sign * (f.scale * expm1(log(-log1p(-p)) / f.shape) + f.excess + f.small_score)
-
     def inv(self, p):
         """The number whose CDF is ``p``.
 
@@ -259,7 +253,7 @@ cdef class MR:
         >>> mr.inv(1)
         inf
         """
-        return self.quantile(as_value(p))
+        return quantile(self.fitted(), as_value(p))
 
     def predict_match(self, x, threshold=0.9999999):
         """Whether ``x`` lies strictly beyond ``inv(threshold)`` in the direction of ``sign``.
@@ -269,7 +263,8 @@ cdef class MR:
         >>> mr.predict_match(1000), mr.predict_match(90)
         (True, False)
         """
-        return self.model.sign * as_value(x) > self.model.sign * self.quantile(as_value(threshold))
+        cdef double limit = quantile(self.fitted(), as_value(threshold))
+        return self.model.sign * as_value(x) > self.model.sign * limit
 
     def get_params(self):
         """``(scale, shape, sign, translate_amount, small_score)``.

@@ -1,15 +1,15 @@
 """The shifted Weibull distribution that a fit returns."""
 
-import math
 from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from . import _chunks, _core, _storage
+from . import _core, _scoring, _storage
 from ._arrays import (
     FLOAT64,
+    INDEX,
     Array,
     ArrayLike,
     allocate,
@@ -19,7 +19,6 @@ from ._arrays import (
     frozen,
     is_lazy,
     require_memory,
-    result_type,
 )
 
 # A record is `struct fit` of csrc/kernels.h: these fields, then its status.
@@ -55,6 +54,13 @@ def _plain(value: Array) -> Any:
     return value.item() if value.ndim == 0 else value
 
 
+def _places(index: Array, length: int) -> Array:
+    """A checked copy of an index array, with no negative entries."""
+    if index.dtype.kind in "iu" and index.size and 0 <= index.min() <= index.max() < length:
+        return np.array(index, INDEX, order="C")
+    return np.array(np.arange(length)[index], order="C")
+
+
 class Weibull(_core.Fits):
     """One shifted Weibull distribution, or a batch of them. It is immutable.
 
@@ -82,7 +88,7 @@ class Weibull(_core.Fits):
         sign: ArrayLike = 1,
         tailsize: ArrayLike = 0,
     ) -> None:
-        if self._records is not None:
+        if self._table is not None:
             raise AttributeError("a Weibull is immutable")
         given = {SHAPE: shape, SCALE: scale, SMALL: small_score, TRANSLATE: translate}
         given |= {SIGN: sign, TAILSIZE: tailsize}
@@ -98,50 +104,69 @@ class Weibull(_core.Fits):
         self._adopt(records, None)
 
     @classmethod
-    def _from_records(cls, records: Array, groups: Array | None = None) -> Self:
+    def _from_records(
+        cls, records: Array, groups: Array | None = None, which: Array | None = None
+    ) -> Self:
         fits = cls.__new__(cls)
-        fits._adopt(dense(records, FLOAT64), None if groups is None else frozen(groups))
+        fits._adopt(dense(records, FLOAT64), None if groups is None else frozen(groups), which)
         return fits
+
+    def _chosen(self, array: Array) -> Array:
+        if self._which is None:
+            return array
+        require_memory(self._which.size * array[:1].nbytes, "this many fits")
+        return frozen(array.take(self._which, axis=0))
+
+    @property
+    def _records(self) -> Array:
+        return self._chosen(self._table)
+
+    @property
+    def _groups(self) -> Array | None:
+        return None if self._labels is None else self._chosen(self._labels)
+
+    def _field(self, field: int) -> Array:
+        return self._chosen(self._table[..., field])
 
     @property
     def shape(self) -> Any:
         """The Weibull shape parameter. For the batch's own shape see ``batch_shape``."""
-        return _plain(self._records[..., SHAPE])
+        return _plain(self._field(SHAPE))
 
     @property
     def scale(self) -> Any:
         """The Weibull scale parameter, in units of ``t``."""
-        return _plain(self._records[..., SCALE])
+        return _plain(self._field(SCALE))
 
     @property
     def small_score(self) -> Any:
         """The least of ``sign * x`` in the tail."""
-        return _plain(self._records[..., SMALL])
+        return _plain(self._field(SMALL))
 
     @property
     def translate(self) -> Any:
         """The ``t`` of ``small_score``."""
-        return _plain(self._records[..., TRANSLATE])
+        return _plain(self._field(TRANSLATE))
 
     @property
     def sign(self) -> Any:
         """1 for ``fit_high`` and -1 for ``fit_low``."""
-        return _plain(self._records[..., SIGN].astype(np.int64))
+        return _plain(self._field(SIGN).astype(np.int64))
 
     @property
     def tailsize(self) -> Any:
         """The number of values fitted."""
-        return _plain(self._records[..., TAILSIZE].astype(np.int64))
+        return _plain(self._field(TAILSIZE).astype(np.int64))
 
     @property
     def is_valid(self) -> Any:
         """False for the fits that ``errors="nan"`` let fail. They score NaN."""
-        return _plain(np.asarray(self._records[..., STATUS] == Status.FITTED))
+        return _plain(np.asarray(self._field(STATUS) == Status.FITTED))
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
         """``()`` for one fit."""
-        return self._records.shape[:-1]
+        return self._table.shape[:-1] if self._which is None else self._which.shape
 
     @property
     def groups(self) -> Any:
@@ -164,13 +189,17 @@ class Weibull(_core.Fits):
             raise IndexError("a single fit cannot be indexed")
         parts = index if isinstance(index, tuple) else (index,)
         parts = tuple(np.asarray(p) if hasattr(p, "__array__") else p for p in parts)
-        groups = None if self._groups is None else np.array(self._groups[parts])
-        if len(parts) == 1 and isinstance(parts[0], np.ndarray) and parts[0].dtype.kind in "iu":
-            require_memory(parts[0].size * self._records[:1].nbytes, "this many fits")
-            return self._from_records(self._records.take(parts[0], axis=0), groups)
-        # Tried on the batch axes alone, so that an error counts only those.
-        self._records[..., 0][parts]
-        return self._from_records(self._records[(*parts, slice(None))], groups)
+        if self._which is not None:
+            which = np.array(self._which[parts], order="C")
+        elif len(self.batch_shape) == len(parts) == 1 and isinstance(parts[0], np.ndarray):
+            which = _places(parts[0], len(self))
+        else:
+            self._field(SHAPE)[parts]  # so that an error counts the batch's axes alone
+            groups = None if self._labels is None else np.array(self._labels[parts])
+            return self._from_records(self._table[(*parts, slice(None))], groups)
+        if which.ndim:
+            return self._from_records(self._table, self._labels, which)
+        return self._from_records(self._table, self._labels)[int(which)]
 
     def __repr__(self) -> str:
         if self.batch_shape:
@@ -179,67 +208,14 @@ class Weibull(_core.Fits):
         names = ("shape", "scale", "small_score", "translate", "sign", "tailsize")
         return f"Weibull({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
-    def _broadcast(self, values: Array, name: str) -> Array:
-        if not self.batch_shape:
-            return values
-        try:
-            return np.broadcast_to(values, np.broadcast_shapes(values.shape, self.batch_shape))
-        except ValueError:
-            raise ValueError(
-                f"{name} has shape {values.shape}, which does not broadcast against the fits' "
-                f"batch_shape {self.batch_shape}; the fits go with the last axes of {name}"
-            ) from None
-
     def _score_blocks(self, function: int, x: ArrayLike, out: Array | None) -> Any:
-        x = self._broadcast(as_reals(x, "x"), "x")
-        dtype = result_type(x)
-        if out is not None:
-            _check_out(out, x.shape)
-            if not is_lazy(x) and _overlap_unsafely(x, out):
-                x = x.copy()
-        records = self._records
-        # Elementwise work may follow memory order, and spare Fortran input a transposition.
-        flip = out is None and not is_lazy(x) and x.flags.fnc
-        if flip:
-            padded = records.reshape((1,) * (x.ndim + 1 - records.ndim) + records.shape)
-            x, records = x.T, np.moveaxis(padded.T, 0, -1)
-
-        def work(index: _chunks.Index, result: Array, block: Array) -> None:
-            fits, repeat = _fits_for_block(records, index)
-            direct = result.dtype == dtype and result.flags.carray
-            scores = result if direct else np.empty(result.shape, dtype)
-            if not _core.score(function, fits, repeat, dense(block, dtype), scores):
-                scores = np.array(block, FLOAT64, order="C")
-                _core.score(function, fits, repeat, scores, scores)
-            if scores is not result:
-                with np.errstate(over="ignore"):
-                    result[...] = scores
-
-        scores = _chunks.map_blocks(work, [x], dtype, lead=x.ndim, out=out)
-        if flip:
-            return scores.T
+        values = as_reals(x, "x")
+        if out is None and values is not x:
+            scores = self._score_if_simple(function, values)
+            if scores is not None:
+                return scores
+        scores = _scoring.score(function, self._table, self._which, values, out)
         return scores if out is not None or is_lazy(scores) else _plain(scores)
-
-    def inv(self, p: ArrayLike) -> Any:
-        """The ``x`` whose W-score is ``p``. Shapes and precision as in ``w_score``.
-
-        >>> fit = libmr.Weibull(shape=2.0, scale=1.0)
-        >>> round(fit.inv(fit.w_score(0.25)), 12)
-        0.25
-        """
-        p = self._broadcast(as_reals(p, "p"), "p")
-        records = self._records
-
-        def work(index: _chunks.Index, result: Array, block: Array) -> None:
-            outside = (block < 0) | (block > 1)
-            if outside.any():
-                raise ValueError(f"p must be in [0, 1], not {block[outside].flat[0]}")
-            with np.errstate(divide="ignore", over="ignore"):
-                log_hazard = np.log(-np.log1p(-block.astype(FLOAT64, copy=False)))
-                result[...] = value_at(_records_for_block(records, index), log_hazard)
-
-        values = _chunks.map_blocks(work, [p], result_type(p), lead=p.ndim, cost=16)
-        return values if is_lazy(values) else _plain(values)
 
     def confidence_interval(self, level: float = 0.95) -> ConfidenceInterval:
         """Wald bounds on log scale and log shape, from the observed information.
@@ -290,16 +266,6 @@ class Weibull(_core.Fits):
         return cls._from_records(take_records(stored, batch_shape, all_valid=False), groups)
 
 
-def value_at(records: Array, log_hazard: Any) -> Array:
-    """The ``x`` at which ``log(-logsf(x))`` is ``log_hazard``."""
-    log_q = log_hazard / records[..., SHAPE]
-    beyond_small = records[..., SCALE] * np.expm1(log_q) + records[..., EXCESS]
-    if np.any(log_q < -1):  # there t is far below scale, and expm1 has lost its digits
-        t = records[..., SCALE] * np.exp(log_q)
-        beyond_small = np.where(log_q < -1, t - records[..., TRANSLATE], beyond_small)
-    return (beyond_small + records[..., SMALL]) * records[..., SIGN]
-
-
 def take_records(
     stored: _storage.Stored, batch_shape: tuple[int, ...], all_valid: bool = True
 ) -> Array:
@@ -339,45 +305,3 @@ def _check_parameters(
             sound, rule = (values >= 1e-305) & (values <= 1e305), "positive and finite"
         if not np.all(sound):
             raise ValueError(f"{FIELDS[field]} must be {rule}, not {values[~sound].flat[0]}")
-
-
-def _check_out(out: Array, shape: tuple[int, ...]) -> None:
-    if not isinstance(out, np.ndarray) or out.dtype.kind != "f":
-        found = f"an array of {out.dtype}" if isinstance(out, np.ndarray) else type(out).__name__
-        raise TypeError(f"out must be a NumPy array of floats, not {found}")
-    if out.shape != shape:
-        raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
-    if not out.flags.writeable:
-        raise ValueError("out is read-only")
-
-
-def _overlap_unsafely(x: Array, out: Array) -> bool:
-    """Scoring in place is safe; any other overlap would overwrite values not yet read."""
-    same_places = (x.ctypes.data, x.strides, x.itemsize) == (
-        out.ctypes.data,
-        out.strides,
-        out.itemsize,
-    )
-    return not same_places and np.may_share_memory(x, out)
-
-
-def _records_for_block(records: Array, index: _chunks.Index) -> Array:
-    """The records that broadcast against one block of the result."""
-    own = index[len(index) - (records.ndim - 1) :]
-    return records[
-        tuple(part if size > 1 else slice(None) for part, size in zip(own, records.shape))
-    ]
-
-
-def _fits_for_block(records: Array, index: _chunks.Index) -> tuple[Array, int]:
-    """A block's fits in the order in which its values meet them, and how often each repeats."""
-    if records.ndim == 1:
-        return records, 1
-    fits = _records_for_block(records, index)
-    shape = tuple(part.stop - part.start for part in index[len(index) - (fits.ndim - 1) :])
-    varying = [axis for axis, size in enumerate(fits.shape[:-1]) if size > 1]
-    if not varying:
-        return dense(fits, FLOAT64), 1
-    first, end = varying[0], varying[-1] + 1
-    fits = fits.reshape(fits.shape[first:end] + RECORD)
-    return dense(np.broadcast_to(fits, shape[first:end] + RECORD), FLOAT64), math.prod(shape[end:])

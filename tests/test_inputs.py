@@ -104,3 +104,25 @@ def test_large_input_is_not_copied(dtype, order):
         lambda: detector.predict(logits),
     ):
         assert peak_bytes(call) < 16e6
+
+
+@pytest.mark.usefixtures("target")
+def test_every_float16_converts_exactly():
+    halves = np.arange(2**16).astype("u2").view("f2")
+    for form in (halves, halves.astype(">f2"), halves[::-1]):
+        wide = libmr._arrays.dense(form, np.dtype("f4"))
+        assert_array_equal(wide, form.astype("f4"))
+        assert_array_equal(np.signbit(wide), np.signbit(form))
+
+
+@pytest.mark.parametrize("dtype", ["?", "i2", ">i4", "u8", "f2", "g", "U3", "U11"])
+@pytest.mark.parametrize("distinct", [3, 5000])
+def test_labels_are_numbered_as_numpy_would(dtype, distinct):
+    labels = (
+        np.random.default_rng(0).integers(0, distinct, 20_000) * [1, -1][dtype == "f2"]
+    ).astype(dtype)
+    labels[:2] = np.array([0.0, -0.0]).astype(dtype)
+    names, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    for ours, expected in zip(libmr._labels.count(labels), (names, counts)):
+        assert_array_equal(ours, expected)
+    assert_array_equal(libmr._labels.encode(names[1:], labels), codes - 1)

@@ -1,3 +1,4 @@
+import copy
 import itertools
 
 import numpy as np
@@ -144,6 +145,36 @@ def test_indexing_and_attributes():
             fits[index]
 
 
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("n", [1, 9, 3000])
+def test_a_fit_for_each_label(dtype, n):
+    rng = np.random.default_rng(0)
+    fits = fit_high(rng.random(700), groups=np.arange(700) % 7 * 10)
+    labels, x = rng.integers(-7, 7, n), rng.random((2, n)).astype(dtype)
+    expected = np.take_along_axis(fits.w_score(x[..., None]), labels[None, :, None], 2)[..., 0]
+    chosen, groups = fits[labels], fits.groups[labels]
+    labels[:] = 0
+    for twin in (chosen, chosen[None][0], chosen[np.ones(n, bool)], copy.copy(chosen)):
+        assert_array_equal(twin.w_score(x), expected)
+        assert_array_equal(twin.w_score(x[0]), expected[0])
+        assert_array_equal(twin.groups, groups)
+    assert (chosen[-1].groups, chosen[-1].shape) == (groups[-1], chosen.shape[-1])
+    with pytest.raises(IndexError):
+        fits[np.array([7])]
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [("f4", 1e-5), ("f8", 1e-12)])
+@given(st.floats(0.3, 30), st.floats(0.01, 100))
+def test_inv_agrees_with_scipy(dtype, rtol, shape, scale):
+    fit = Weibull(shape, scale, translate=0.0)
+    p = np.append(np.geomspace(1e-7, 0.5, 50), 1 - np.geomspace(1e-7, 0.5, 50)).astype(dtype)
+    expected = stats.weibull_min.ppf(p.astype(float), shape, scale=scale)
+    assert_allclose(fit.inv(p), expected, rtol=rtol)
+    assert_allclose([fit.inv(v) for v in p], expected, rtol=1e-12)
+    assert_allclose(Weibull(40, 1, translate=0).inv([1e-320, 1e-31]), [1e-8, 10**-0.775], rtol=1e-6)
+
+
 def test_it_is_immutable():
     shapes = np.array([1.0, 2.0])
     fits = Weibull(shapes, 1.0)
@@ -169,7 +200,9 @@ def test_bad_arguments():
     with pytest.raises(ValueError, match=r"\(2, 3\).*\(2,\)"):
         fits.w_score(np.zeros((2, 3)))
     with pytest.raises(ValueError, match="1.5"):
-        fits.inv(1.5)
+        fits[0].inv(1.5)
+    with pytest.raises(ValueError, match=r"outside \[0, 1\]"):
+        fits.inv(-0.1)
     with pytest.raises(ValueError, match="no data"):
         fits.confidence_interval()
 

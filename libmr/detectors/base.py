@@ -312,11 +312,13 @@ class Detector(Estimator, Generic[M]):
         """Each label's place in ``classes_``, or -1."""
         layout = self._state.layout
         if _labels.is_text(labels) == _labels.is_text(layout.classes):
-            return _labels.encoder(layout.classes)(labels)
+            return _labels.encode(layout.classes, labels)
         if _labels.matches(labels, layout.unknown_label).all():
             return np.full(len(labels), -1)
         if _labels.is_text(labels) and isinstance(layout.unknown_label, str):
-            return _labels.encoder(layout.classes.astype(str))(labels)
+            # NumPy has made text of integer classes that were mixed with that label.
+            names = layout.classes.astype(str)
+            return np.append(names.argsort(), -1)[_labels.encode(np.sort(names), labels)]
         raise ValueError(f"of {name} and classes_, one holds text and one numbers; use one kind")
 
     def save(self, path: _storage.FilePath) -> None:

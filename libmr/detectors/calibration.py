@@ -7,7 +7,6 @@ import numpy as np
 from .._arrays import Array
 from ..errors import FitError
 from ..fitting import fit_low
-from ..weibull import value_at
 
 # Short, because the lowest scores of a real network follow a law of their own.
 TAILSIZE = 9
@@ -33,4 +32,4 @@ def rejection_threshold(scores: Array, rate: float) -> float:
     # needs exactly m * (odds ** (1 / m) - 1); with the shape too, each value counts half.
     m = TAILSIZE / 2
     hazard = m * math.expm1(math.log(odds_to_cover) / m)
-    return float(min(value_at(fit._records, math.log(hazard)), lowest[0]))
+    return float(min(lowest[-1] - fit.scale * hazard ** (1 / fit.shape), lowest[0]))

@@ -56,7 +56,8 @@ class EVMModel(Model):
 
         Log hazards stay in order even where W rounds to 0 or 1.
         """
-        require_usable(features)
+        if not self.stored.cosine:  # scaling to unit length checks in passing
+            require_usable(features)
         parts = [
             _core.class_hazards(pairs, starts, self.exact, self.rough, self.stored.cosine)
             for _, pairs in self.stored.blocks(self.stored.prepare(features))

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _chunks, _labels
-from .._arrays import FLOAT64, INDEX, Array, ArrayLike, DType, as_reals, is_lazy
+from .._arrays import FLOAT64, Array, ArrayLike, DType, as_reals, is_lazy
 from ..errors import FitError, FitWarning
 
 # The kernels sum squares in float64. csrc/distance.h has the same limits.
 LARGEST_VALUE, LEAST_NORM = 1e140, 1e-140
+# Cutting so few into blocks would take longer than scoring them.
+FEW_ROWS = 32
 
 
 class Unusable(ValueError):
@@ -63,20 +65,29 @@ def map_rows(
     **options: Any,
 ) -> Array:
     """``_chunks.map_blocks`` for ``work(out, rows, *extra)``, naming any row that is unusable."""
-    given = [rows.X] if rows.features is None else [rows.X, rows.features]
+    X, features = rows
+    in_memory = type(X) is np.ndarray and (features is None or type(features) is np.ndarray)
+    if in_memory and 0 < len(X) <= FEW_ROWS and not options.get("progress"):
+        return _checked(work, np.empty((len(X), *tail), dtype), rows, 0, *extra)
+    given = [X] if features is None else [X, features]
     count = len(given)
-    if "cost" not in options:
-        options["cost"] = sum([array.size for array in given]) // max(len(rows.X), 1) + 64
+    options.setdefault("cost", sum([array.size for array in given]) // max(len(X), 1) + 64)
 
-    def checked(index: _chunks.Index, out: Array, *blocks: Array) -> None:
-        block = Rows(*blocks[:count])
-        try:
-            work(out, block, *blocks[count:])
-        except Unusable:
-            check_values(block, index[0].start)
-            raise
+    def on_block(index: _chunks.Index, out: Array, *blocks: Array) -> None:
+        _checked(work, out, Rows(*blocks[:count]), index[0].start, *blocks[count:])
 
-    return _chunks.map_blocks(checked, [*given, *extra], dtype, tail, **options)
+    return _chunks.map_blocks(on_block, [*given, *extra], dtype, tail, **options)
+
+
+def _checked(
+    work: Callable[..., object], out: Array, rows: Rows, start: int, *extra: Array
+) -> Array:
+    try:
+        work(out, rows, *extra)
+    except Unusable:
+        check_values(rows, start)
+        raise
+    return out
 
 
 def check_rows(rows: Rows, progress: str | None = None) -> None:
@@ -152,7 +163,7 @@ def read_classes(y: ArrayLike, length: int, unknown_label: Any) -> tuple[Array, 
             f"y has {len(classes)} class(es) apart from unknown_label={unknown_label!r}; "
             "a detector needs at least 2"
         )
-    return classes, _labels.encoder(classes)(labels).astype(INDEX, copy=False)
+    return classes, _labels.encode(classes, labels)
 
 
 def check_logit_columns(logits: Array, names: list[str] | None, classes: Array) -> None:
