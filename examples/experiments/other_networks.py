@@ -3,11 +3,9 @@
 The "choice" networks informed MetaRecognizer's rule. The "check" networks only test it.
 """
 
-import argparse
-from pathlib import Path
-
 import numpy as np
 import torch
+from common import read_arguments
 from images import read_idx, read_omniglot
 from sklearn.datasets import load_digits, make_classification
 from torch import nn
@@ -52,12 +50,7 @@ def activations(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for folder in ("mnist", "fashion", "omniglot"):
-        parser.add_argument(folder, type=Path, help=f"the folder of {folder}")
-    parser.add_argument("--out", type=Path, default=Path("results"))
-    parser.add_argument("--tiny", action="store_true", help="a quick run, to test the script")
-    args = parser.parse_args()
+    args = read_arguments(__doc__, "mnist", "fashion", "omniglot")
     limit = 200 if args.tiny else None
     mnist, fashion = read_idx(args.mnist, "train", limit), read_idx(args.fashion, "train", limit)
     letters = read_omniglot(args.omniglot, ["Korean", "Balinese", "Greek", "Tagalog"], limit)
@@ -80,7 +73,6 @@ def main() -> None:
         "check_digits_duplicates": (digits, mlp(64, 512, nn.GELU()), 512, 20, 3),
         "check_clusters_signed": (clusters(2, 1), mlp(30, 24), 24, 20, 1),
     }
-    args.out.mkdir(parents=True, exist_ok=True)
     for seed, (name, (data, body, width, epochs, copies)) in enumerate(networks.items()):
         torch.manual_seed(seed)
         arrays = activations(name, data, body, width, 1 if args.tiny else epochs, copies)

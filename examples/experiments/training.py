@@ -27,12 +27,18 @@ class Classifier(nn.Module):
         return torch.cat(logits).numpy(), torch.cat(features).numpy()
 
 
-def convolutions(*channels: int, kernel: int = 3) -> nn.Sequential:
-    """One stage for each count of channels. Each halves the image's side."""
+def convolutions(*channels: int, depth: int = 1) -> nn.Sequential:
+    """A stage of ``depth`` convolutions for each count of channels. Each halves the image."""
     layers: list[nn.Module] = []
     for inputs, outputs in zip((1, *channels), channels):
-        layers += [nn.Conv2d(inputs, outputs, kernel, padding="same"), nn.MaxPool2d(2)]
+        layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.MaxPool2d(2)]
         layers += [nn.BatchNorm2d(outputs), nn.ReLU()]
+        for _ in range(depth - 1):
+            layers += [
+                nn.Conv2d(outputs, outputs, 3, padding=1),
+                nn.BatchNorm2d(outputs),
+                nn.ReLU(),
+            ]
     return nn.Sequential(*layers, nn.Flatten())
 
 
