@@ -6,6 +6,8 @@
 
 /* log(q), where the caller's q - 1 has digits that q has lost. It is faster than log1p. */
 static inline double log_with_offset(double q, double q_minus_one) {
+    if (fabs(q_minus_one) < 0x1p-18) /* here the rounding of q would outweigh it */
+        return q_minus_one * (1 - q_minus_one * (0.5 - q_minus_one * (1.0 / 3)));
     return log(q) + (q > 0.5 && q < 2 ? (q_minus_one - (q - 1)) / q : 0);
 }
 

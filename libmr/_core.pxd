@@ -70,7 +70,8 @@ cdef extern from "kernels.h" nogil:
         outcome (*own_distances)(
             const void *, const idx *, idx, const class_means *, double *) nogil
         outcome (*openmax)(
-            const openmax_model *, idx, const void *, const void *, const void *, idx, verdicts) nogil
+            const openmax_model *, idx, const void *, const void *, const void *, idx,
+            verdicts) nogil
         outcome (*unit_rows)(const void *, idx, idx, idx, idx, void *) nogil
         void (*widen_halves)(const uint16_t *, idx, float *) nogil
         outcome (*nearest)(const pairs *, idx, double *) nogil

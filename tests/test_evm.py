@@ -1,6 +1,9 @@
+import multiprocessing
+
 import numpy as np
 import oracles
 import pytest
+import scipy.spatial
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import network
 
@@ -87,3 +90,19 @@ def test_scores_stay_in_order_where_inclusion_is_0():
 def test_features_come_as_x():
     with pytest.raises(ValueError, match="features as X"):
         EVM().fit(TRAIN.logits, TRAIN.y, TRAIN.features)
+
+
+@pytest.mark.parametrize("distance", ["cosine", "euclidean"])
+@pytest.mark.parametrize(("cover", "processes"), [(None, None), (0.5, 2)])
+def test_agrees_with_the_evm_package_running_on_our_mr(distance, cover, processes):
+    package = pytest.importorskip("EVM")
+    if processes and multiprocessing.get_start_method() != "fork":
+        pytest.skip("the package's workers inherit their data")
+    train, y, test = TRAIN.features[:60], TRAIN.y[:60], TEST.features[:20]
+    theirs = package.MultipleEVM(
+        30, cover_threshold=cover, distance_function=getattr(scipy.spatial.distance, distance)
+    )
+    theirs.train([train[y == c] for c in range(3)], parallel=processes)
+    expected = [list(map(max, row)) for row in theirs.probabilities(test, parallel=processes)]
+    ours = EVM(30, distance, cover_threshold=cover).fit(train, y)
+    assert_allclose(ours.inclusion(test), expected, rtol=0, atol=1e-9)

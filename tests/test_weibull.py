@@ -51,6 +51,14 @@ def test_limits(dtype, shape):
     assert_array_equal(fit.inv([0, 1, nan]), [-1, inf, nan])
 
 
+@pytest.mark.parametrize("spread", [1e-12, 1e-25, 1e-45])
+@pytest.mark.parametrize("translate", [1e-9, 3.0])
+def test_a_lone_value_against_a_huge_shape(spread, translate):
+    values = spread * translate * np.arange(5.0)
+    fit, oracle = fit_high(values, 5, translate=translate), fit_tail(values, 5, 1, translate)
+    assert_allclose([fit.w_score(v) for v in values.tolist()], oracle.cdf(values), atol=1e-12)
+
+
 def test_far_tails_keep_their_digits():
     fit = Weibull(2.0, 1.0, translate=0.0)
     assert_allclose(fit.sf([10.0, 26.0]), np.exp([-100.0, -676.0]), rtol=1e-12)
