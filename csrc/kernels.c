@@ -57,6 +57,7 @@ const struct kernels TABLE(TARGET, REAL_BITS) = {
     .own_distances = own_distances,
     .openmax = openmax,
     .unit_rows = unit_rows,
+    .product_operand = product_operand,
     .squared_distance = squared_distance,
 #if REAL_BITS == 64
     .solve_tails = solve_tails,

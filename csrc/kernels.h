@@ -63,8 +63,9 @@ struct pairs {
     const void *queries, *rows;
     bool wide;              /* whether those two hold doubles */
     const float *closeness; /* (n_queries, n_rows): at least minus the squared distance */
-    const double *slack;    /* for each query, the most by which closeness is too high ... */
-    double relative_slack;  /* ... apart from this share of the squared distance */
+    const float *operand;   /* (n_queries, width + 2), from product_operand */
+    double slack; /* the most by which closeness is too high, as a share of the squared distance
+                   * plus the query's squared offset */
 };
 
 /* Row j's log hazard at distance d is shape * log1p(intercept - slope * d). */
@@ -94,6 +95,8 @@ struct kernels {
                             const void *ranking, const void *vectors, idx n, struct verdicts out);
     enum outcome (*unit_rows)(const void *rows, idx n, idx width, idx out_width, idx zero_column,
                               void *out);
+    void (*product_operand)(const void *rows, idx n, idx width, const void *centre, double shrink,
+                            float *out);
     double (*squared_distance)(const void *a, const void *b, idx width);
 
     /* float64 only */

@@ -26,7 +26,8 @@ INLINE double exact_squared_distance(const struct pairs *p, idx query, idx row) 
 
 /* A closeness under which a row is surely farther than one at `closeness`. */
 INLINE float surely_farther(const struct pairs *p, idx query, double closeness) {
-    return closeness - p->slack[query] - p->relative_slack * fabs(closeness);
+    double squared_offset = p->operand[(query + 1) * (p->width + 2) - 1];
+    return closeness - p->slack * (squared_offset + fabs(closeness)) - 1e-30;
 }
 
 /* The squared distances from each query to its k <= n_rows nearest rows, in no order. */

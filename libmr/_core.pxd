@@ -47,8 +47,8 @@ cdef extern from "kernels.h" nogil:
         const void *rows
         flag wide
         const float *closeness
-        const double *slack
-        double relative_slack
+        const float *operand
+        double slack
 
     struct margins:
         idx classes
@@ -73,6 +73,7 @@ cdef extern from "kernels.h" nogil:
             const openmax_model *, idx, const void *, const void *, const void *, idx,
             verdicts) nogil
         outcome (*unit_rows)(const void *, idx, idx, idx, idx, void *) nogil
+        void (*product_operand)(const void *, idx, idx, const void *, double, float *) nogil
         void (*widen_halves)(const uint16_t *, idx, float *) nogil
         outcome (*nearest)(const pairs *, idx, double *) nogil
         outcome (*class_hazards)(const pairs *, const margins *, double *, idx *) nogil

@@ -114,7 +114,7 @@ def features_2d(features: ArrayLike, labels: ArrayLike, ax: Any = None) -> Any:
     else:  # too many for distinct colours, or for a legend
         drawn = [ax.scatter(*known.T, c=codes, cmap="turbo", label="known", **style)]
     if unknown.any():
-        drawn.append(ax.scatter(*points[unknown].T, color="k", alpha=0.5, label="unknown", **style))
+        drawn.append(ax.scatter(*points[unknown].T, color="k", label="unknown", **style))
     ax.set_aspect("equal", adjustable="datalim")
     _legend(ax, drawn, loc="upper right", markerscale=(30 / size) ** 0.5, ncols=1 + len(drawn) // 7)
     return ax

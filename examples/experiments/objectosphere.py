@@ -54,13 +54,19 @@ def draw(outputs: dict, labels: np.ndarray, report: libmr.Report, folder: Path) 
     for (name, (logits, features)), (top, bottom) in zip(outputs.items(), axes.T):
         libmr.plot.features_2d(features, labels, top).set_title(name)
         libmr.plot.score_histogram(labels, best_of(softmax(logits, axis=1))[1], bottom, bins=30)
-        bottom.set(xlabel="largest probability of a digit", yscale="log", ylim=(1e-4, 1.2))
+        bottom.set(xlabel="largest probability of a digit", yscale="log", ylim=(1e-4, 10))
         top.get_legend().remove()
+        bottom.legend(loc="upper center", ncols=2, fontsize="small")
     figure.legend(
         *top.get_legend_handles_labels(), loc="outside upper center", ncols=11, markerscale=5
     )
     figure.savefig(folder / "objectosphere_features.png", dpi=85)
-    report.plot().figure.savefig(folder / "objectosphere_oscr.png", dpi=100)
+
+    figure, (whole, close) = pyplot.subplots(1, 2, figsize=(11, 4), layout="constrained")
+    report.plot(whole)
+    report.plot(close).get_legend().remove()
+    close.set(ylim=(0.96, 1), title="the top 4%")
+    figure.savefig(folder / "objectosphere_oscr.png", dpi=90)
 
 
 def main() -> None:

@@ -11,13 +11,24 @@ def unit_rows(cnp.ndarray vectors, idx padding, idx zero_column):
     return units if succeeded(result) else None
 
 
+def product_operand(cnp.ndarray vectors, cnp.ndarray centre, double shrink):
+    cdef idx n = vectors.shape[0], width = vectors.shape[1]
+    operand = empty(cnp.NPY_FLOAT, n, width + 2)
+    cdef const void *rows = reals(vectors)
+    cdef const void *middle = buffer(centre, real_type(vectors))
+    cdef float *out = <float *>reals(operand)
+    with nogil:
+        kernels_for(vectors).product_operand(rows, n, width, middle, shrink, out)
+    return operand
+
+
 cdef pairs describe_pairs(block) except *:
     cdef cnp.ndarray queries = block.queries, rows = block.rows
     return pairs(
         queries.shape[0], rows.shape[0], rows.shape[1], buffer(queries, real_type(rows)),
         reals(rows), real_type(rows) == cnp.NPY_DOUBLE,
-        <float *>buffer(block.closeness, cnp.NPY_FLOAT), doubles(block.slack),
-        block.relative_slack)
+        <float *>buffer(block.closeness, cnp.NPY_FLOAT),
+        <float *>buffer(block.operand, cnp.NPY_FLOAT), block.slack)
 
 
 def nearest(block, idx k):

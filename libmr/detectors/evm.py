@@ -31,7 +31,7 @@ STEP_SHAPE = 1e9
 
 
 def _w_scores(log_hazards: Array) -> Array:
-    return 0 - np.expm1(-np.exp(log_hazards.clip(-750, 50)))
+    return 0 - np.expm1(-np.exp(np.minimum(log_hazards, 50)))
 
 
 class EVMModel(Model):
@@ -40,6 +40,7 @@ class EVMModel(Model):
     ) -> None:
         self.vectors, self.indices = frozen(vectors), frozen(indices)
         self.starts, self.fits, self.stored = starts, fits, stored
+        self.one_run = starts[[0, -1]]
         cost = max(_chunks.BLOCK // (16 * MOST_QUERIES), (vectors.shape[1] + len(starts)) // 8)
         self.block_options = {"threaded": False, "cost": cost}
         # `struct margins` of csrc/kernels.h. Its rough terms must not understate a hazard.
@@ -62,17 +63,16 @@ class EVMModel(Model):
             _core.class_hazards(pairs, starts, self.exact, self.rough, self.stored.cosine)
             for _, pairs in self.stored.blocks(self.stored.prepare(features))
         ]
-        hazards, winners = zip(*parts)
-        return np.concatenate(hazards), np.concatenate(winners)
+        hazards, winners = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts))
+        return hazards, winners
 
     def judge(self, rows: Rows, proba: Array | None) -> Verdicts:
-        # A verdict alone needs only the best row of all, not each class's.
-        hazards, winners = self.log_hazards(
-            rows.X, self.starts[[0, -1]] if proba is None else self.starts
-        )
-        top = np.arange(len(hazards)), hazards.argmax(axis=1)
-        best, highest = np.searchsorted(self.starts, winners[top], side="right") - 1, hazards[top]
-        if proba is not None:
+        if proba is None:  # a verdict alone needs only the best row of all, not each class's
+            hazards, winners = self.log_hazards(rows.X, self.one_run)
+            best, highest = self.starts[1:].searchsorted(winners[:, 0], "right"), hazards[:, 0]
+        else:
+            hazards = self.log_hazards(rows.X, self.starts)[0]
+            best, highest = hazards.argmax(axis=1), hazards.max(axis=1)
             weights = np.column_stack([_w_scores(hazards), np.exp(-np.exp(highest.clip(None, 50)))])
             proba[...] = weights / weights.sum(axis=1, keepdims=True)
         return Verdicts(best, np.arcsinh(highest), highest < math.log(math.log(2)))

@@ -32,10 +32,9 @@ def unit_rows(vectors: Array, padding: int = 0, zero_column: int = 0) -> Array:
 class Queries(NamedTuple):
     vectors: Array
     operand: Array
-    slack: Array
 
     def part(self, span: slice) -> "Queries":
-        return Queries(self.vectors[span], self.operand[span], self.slack[span])
+        return Queries(self.vectors[span], self.operand[span])
 
 
 class Pairs(NamedTuple):
@@ -44,12 +43,12 @@ class Pairs(NamedTuple):
     queries: Array
     rows: Array
     closeness: Array
-    slack: Array
-    relative_slack: float
+    operand: Array
+    slack: float
 
     def part(self, span: slice) -> "Pairs":
-        queries, rows, closeness, slack, relative_slack = self
-        return Pairs(queries[span], rows, closeness[span], slack[span], relative_slack)
+        queries, rows, closeness, operand, slack = self
+        return Pairs(queries[span], rows, closeness[span], operand[span], slack)
 
 
 class StoredRows:
@@ -78,16 +77,10 @@ class StoredRows:
         # BLAS repacks this for every block, and does so faster when it is (d, n).
         self.operand = np.empty((self.vectors.shape[1] + 2, len(rows)), FLOAT32)
         for span in _chunks.spans(len(rows), 256):
-            operand, norms = self._centred(self.vectors[span])
+            operand = _core.product_operand(self.vectors[span], self.centre, 1 - self.error)
             np.multiply(operand[:, :-2].T, 2, out=self.operand[:-2, span])
-            self.operand[-2, span] = -norms
+            self.operand[-2, span] = -operand[:, -1]
         self.operand[-1] = -1
-
-    def _centred(self, vectors: Array) -> tuple[Array, Array]:
-        """The vectors with two columns to spare, and their squared norms less the error."""
-        operand = np.empty((len(vectors), vectors.shape[1] + 2), FLOAT32)
-        centred = np.subtract(vectors, self.centre, out=operand[:, :-2])
-        return operand, np.einsum("ij,ij->i", centred, centred) * (1 - self.error)
 
     def prepare(self, queries: Array) -> Queries:
         if self.cosine:
@@ -98,9 +91,7 @@ class StoredRows:
                 vectors = np.ldexp(dense(queries, wide), -self.exponent)
             vectors.clip(-FARTHEST, FARTHEST, out=vectors)
         vectors = dense(vectors, self.vectors.dtype)
-        operand, norms = self._centred(vectors)
-        operand[:, -2], operand[:, -1] = 1, norms
-        return Queries(vectors, operand, norms.astype(FLOAT64) * (8 * self.error) + 1e-30)
+        return Queries(vectors, _core.product_operand(vectors, self.centre, 1 - self.error))
 
     def distances(self, squared: Array) -> Array:
         return self.unit * (squared if self.cosine else np.sqrt(squared))
@@ -123,12 +114,17 @@ class StoredRows:
         else:
             for side in (slice(skip.start), slice(skip.stop, None)):
                 np.matmul(queries.operand, operand[:, side], out=closeness[:, side])
-        return Pairs(queries.vectors, self.vectors[among], closeness, queries.slack, 8 * self.error)
+        return Pairs(
+            queries.vectors, self.vectors[among], closeness, queries.operand, 8 * self.error
+        )
 
     def blocks(self, queries: Queries, among: slice = slice(None)) -> Iterator[tuple[slice, Pairs]]:
         """Each span of the queries with its pairs, which the next block overwrites."""
         n_queries, n_rows = len(queries.vectors), len(self.vectors[among])
         length = min(self.block_length(n_rows), n_queries)
         scratch = np.empty(length * n_rows, FLOAT32)
+        if length == n_queries:  # spares a small call the cost of cutting
+            yield slice(length), self.pairs(queries, among, scratch)
+            return
         for span in _chunks.spans(n_queries, length):
             yield span, self.pairs(queries.part(span), among, scratch)
