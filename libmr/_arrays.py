@@ -35,6 +35,13 @@ def is_lazy(value: object) -> bool:
     return type(value) is not np.ndarray and _is_instance(value, "dask.array", "Array")
 
 
+def _needs_help(items: list[Any] | tuple[Any, ...]) -> bool:
+    """NumPy would drop the masks of rows in a list, and cannot read tensors with gradients."""
+    if any(hasattr(kind, "detach") or hasattr(kind, "mask") for kind in set(map(type, items))):
+        return True
+    return bool(items) and isinstance(items[0], list | tuple) and _needs_help(items[0])
+
+
 def as_array(value: ArrayLike, name: str) -> Array:
     """An ndarray of any dtype and layout, without a copy where possible. Dask stays lazy."""
     if type(value) is np.ndarray:
@@ -54,10 +61,7 @@ def as_array(value: ArrayLike, name: str) -> Array:
         raise InputTypeError(f"{name} has masked values; fill or drop them first")
     if hasattr(value, "tocsr"):
         raise InputTypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
-    # NumPy would drop the masks of rows in a list, and cannot read tensors with gradients.
-    if isinstance(value, list | tuple) and any(
-        hasattr(kind, "detach") or hasattr(kind, "mask") for kind in set(map(type, value))
-    ):
+    if isinstance(value, list | tuple) and _needs_help(value):
         value = [as_array(item, name) for item in value]
     try:
         return np.asarray(value)
@@ -79,6 +83,8 @@ def as_reals(value: ArrayLike, name: str) -> Array:
         found = _REFUSED_KINDS.get(dtype.kind, "structured")
         raise InputTypeError(f"{name} holds {found} values ({dtype}); pass real numbers")
     array = np.asarray(array)
+    if array.size and isinstance(array.flat[0], list | np.ndarray):  # a pandas column of vectors
+        return as_reals(array.tolist(), name)
     for kind in set(map(type, array.flat)):
         if issubclass(kind, str | bytes):
             raise InputTypeError(f"{name} holds text values; pass real numbers")

@@ -50,12 +50,21 @@ def _missing(name: str, row: int) -> ValueError:
 def _from_objects(labels: Array, name: str) -> Array:
     items = labels.tolist()
     kinds = set(map(type, items))
-    if kinds and all(issubclass(kind, str) for kind in kinds):
+    if kinds and kinds <= {str, np.str_}:
         return labels
+    plain = []
     for row, item in enumerate(items):
-        if not isinstance(item, str | bytes | numbers.Real | np.bool_) or item != item:
+        if isinstance(item, str):
+            item = str.__str__(item)  # NumPy would take an enum's name for its value
+        elif isinstance(item, bytes):
+            item = item.decode()
+        elif item is None or type(item).__name__ in ("NAType", "NaTType"):
             raise _missing(name, row)
-    plain = [item.decode() if isinstance(item, bytes) else item for item in items]
+        elif not isinstance(item, numbers.Real | np.bool_):
+            raise InputTypeError(f"{name}[{row}] is {item!r}; use integers or strings")
+        elif item != item:
+            raise _missing(name, row)
+        plain.append(item)
     labels = np.array(plain)
     if labels.dtype.kind == "O":
         raise InputTypeError(f"{name} holds numbers that NumPy cannot; use integers or strings")
@@ -87,7 +96,7 @@ def is_text(labels: Array) -> bool:
 def matches(labels: Array, label: Any) -> Array:
     """Where ``labels`` is ``label``. Among text, -1 is ``"-1"``, as NumPy would store it."""
     if is_text(labels):
-        return labels == str(label)
+        return labels == (str.__str__(label) if isinstance(label, str) else str(label))
     return np.zeros(len(labels), bool) if isinstance(label, str) else labels == label
 
 

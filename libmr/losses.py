@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from . import _labels
-from ._arrays import as_choice, as_number, as_reals, dense, result_type
+from ._arrays import as_choice, as_number, as_reals, dense, is_lazy, result_type
 from .errors import InputTypeError
 
 __all__ = ["entropic_open_set_loss", "objectosphere_loss", "scaled_objectosphere_score"]
@@ -26,7 +26,7 @@ class _Batch:
         import array_api_compat as compat
 
         self.compat = compat
-        if compat.is_numpy_array(logits) or not compat.is_array_api_obj(logits):
+        if compat.is_numpy_array(logits) or is_lazy(logits) or not compat.is_array_api_obj(logits):
             logits = np.asarray(as_reals(logits, "logits"))
             logits = logits if logits.dtype == np.float16 else dense(logits, result_type(logits))
         self.xp = compat.array_namespace(logits)
@@ -39,7 +39,7 @@ class _Batch:
 
     def adopt(self, array: Tensor) -> Tensor:
         """The array in the logits' framework, and on their device."""
-        if type(array) is type(self.like) and self.xp.__name__.endswith("torch"):
+        if self.compat.is_torch_array(array) and self.compat.is_torch_array(self.like):
             return array.to(self.like.device)
         if self.compat.is_jax_array(array) and self.compat.is_jax_array(self.like):
             return array
@@ -75,7 +75,13 @@ class _Batch:
     def labels(self, labels: Tensor) -> Tensor:
         n, classes = self.logits.shape
         traced = self.compat.is_jax_array(labels) and "Tracer" in type(labels).__name__
-        if not traced and not (self.is_native(labels) and labels.dtype == self.xp.int64):
+        if traced:
+            labels = labels.astype(int)
+        elif not (
+            self.compat.is_torch_array(labels)
+            and self.is_native(labels)
+            and labels.dtype == self.xp.int64
+        ):
             labels = _labels.as_classes(labels, "labels", n)
             if _labels.is_text(labels):
                 raise InputTypeError(

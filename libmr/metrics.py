@@ -1,11 +1,12 @@
 """Open-set evaluation.
 
 ``labels`` are the true classes, negative for unknown (``"-1"`` or -1 among strings).
+``unknown_label`` names one more label that means unknown, such as a detector's own.
 ``predicted`` is the best known class, and a row is accepted when its score is at least
 the threshold. All arguments have shape (n,). Time is O(n log n).
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,26 +15,33 @@ from ._arrays import FLOAT64, Array, ArrayLike, as_reals
 
 __all__ = ["auroc", "ccr_at_fpr", "f_measure", "oscr_area", "oscr_curve"]
 
-
-def _is_unknown(labels: Array) -> Array:
-    return _labels.matches(labels, -1) if _labels.is_text(labels) else labels < 0
+Label: TypeAlias = int | str | None
 
 
-def _read_labels(labels: ArrayLike) -> tuple[Array, Array]:
+def _is_unknown(labels: Array, unknown_label: Label) -> Array:
+    unknown = _labels.matches(labels, -1) if _labels.is_text(labels) else labels < 0
+    return unknown if unknown_label is None else unknown | _labels.matches(labels, unknown_label)
+
+
+def _read_labels(labels: ArrayLike, unknown_label: Label) -> tuple[Array, Array]:
     """The labels, and which rows are unknown."""
     labels = _labels.as_classes(labels, "labels")
-    unknown = _is_unknown(labels)
+    unknown = _is_unknown(labels, unknown_label)
     if not unknown.any():
-        raise ValueError("labels has no unknown rows; add some, with the label -1")
+        raise ValueError(
+            "labels has no unknown rows; label them -1, or pass theirs as unknown_label"
+        )
     if unknown.all():
         raise ValueError("labels has no known rows; add some, with labels of 0 or more")
     return labels, unknown
 
 
-def _read_predicted(predicted: ArrayLike, labels: Array) -> tuple[Array, Array]:
+def _read_predicted(
+    predicted: ArrayLike, labels: Array, unknown_label: Label
+) -> tuple[Array, Array]:
     """Which rows are predicted as labelled, and which are rejected."""
     predicted = _labels.as_classes(predicted, "predicted", len(labels))
-    rejected = _is_unknown(predicted)
+    rejected = _is_unknown(predicted, unknown_label)
     if _labels.is_text(predicted) == _labels.is_text(labels):
         return predicted == labels, rejected
     if not rejected.all():
@@ -85,7 +93,7 @@ def _best_within(curve: tuple[Array, Array, Array], fpr: ArrayLike) -> Any:
 
 
 def oscr_curve(
-    labels: ArrayLike, predicted: ArrayLike, scores: ArrayLike
+    labels: ArrayLike, predicted: ArrayLike, scores: ArrayLike, *, unknown_label: Label = None
 ) -> tuple[Array, Array, Array]:
     """The open-set classification rate curve (Dhamija, Günther and Boult, NeurIPS 2018).
 
@@ -96,8 +104,8 @@ def oscr_curve(
     >>> fpr.tolist(), ccr.tolist()
     ([0.0, 0.0, 0.0, 1.0], [0.0, 0.5, 0.5, 0.5])
     """
-    labels, unknown = _read_labels(labels)
-    correct, rejected = _read_predicted(predicted, labels)
+    labels, unknown = _read_labels(labels, unknown_label)
+    correct, rejected = _read_predicted(predicted, labels, unknown_label)
     if rejected.any():
         raise ValueError(
             f"predicted[{rejected.argmax()}] is a rejection; the curve needs the best known "
@@ -106,35 +114,44 @@ def oscr_curve(
     return _curve(_read_scores(scores, len(labels)), unknown, correct)
 
 
-def ccr_at_fpr(labels: ArrayLike, predicted: ArrayLike, scores: ArrayLike, fpr: ArrayLike) -> Any:
+def ccr_at_fpr(
+    labels: ArrayLike,
+    predicted: ArrayLike,
+    scores: ArrayLike,
+    fpr: ArrayLike,
+    *,
+    unknown_label: Label = None,
+) -> Any:
     """The best CCR that a real threshold reaches within ``fpr``, a number or a list of them.
 
     >>> libmr.metrics.ccr_at_fpr([0, 1, -1], [0, 1, 1], [0.9, 0.1, 0.5], [0.1, 1]).tolist()
     [0.5, 1.0]
     """
-    return _best_within(oscr_curve(labels, predicted, scores), fpr)
+    return _best_within(oscr_curve(labels, predicted, scores, unknown_label=unknown_label), fpr)
 
 
-def oscr_area(labels: ArrayLike, predicted: ArrayLike, scores: ArrayLike) -> float:
+def oscr_area(
+    labels: ArrayLike, predicted: ArrayLike, scores: ArrayLike, *, unknown_label: Label = None
+) -> float:
     """The trapezoid area under ``oscr_curve``. Closed-set accuracy is its ceiling.
 
     >>> libmr.metrics.oscr_area([0, 1, -1], [0, 1, 1], [0.9, 0.1, 0.5])
     0.5
     """
-    return _area(*oscr_curve(labels, predicted, scores)[:2])
+    return _area(*oscr_curve(labels, predicted, scores, unknown_label=unknown_label)[:2])
 
 
-def auroc(labels: ArrayLike, scores: ArrayLike) -> float:
+def auroc(labels: ArrayLike, scores: ArrayLike, *, unknown_label: Label = None) -> float:
     """The chance that a known row outscores an unknown one, with ties counted as half.
 
     >>> libmr.metrics.auroc([0, 1, -1], [0.9, 0.8, 0.1])
     1.0
     """
-    labels, unknown = _read_labels(labels)
+    labels, unknown = _read_labels(labels, unknown_label)
     return _area(*_curve(_read_scores(scores, len(labels)), unknown, ~unknown)[:2])
 
 
-def f_measure(labels: ArrayLike, predicted: ArrayLike) -> float:
+def f_measure(labels: ArrayLike, predicted: ArrayLike, *, unknown_label: Label = None) -> float:
     """``2 TP / (2 TP + FP + FN)`` (Bendale and Boult, CVPR 2016), with rejections in ``predicted``.
 
     TP is the known rows labelled correctly, FP the other known rows, and FN the unknown rows
@@ -143,8 +160,15 @@ def f_measure(labels: ArrayLike, predicted: ArrayLike) -> float:
     >>> libmr.metrics.f_measure([0, 1, -1, -1], [0, -1, -1, 1])
     0.5
     """
-    labels, unknown = _read_labels(labels)
-    correct, rejected = _read_predicted(predicted, labels)
+    labels, unknown = _read_labels(labels, unknown_label)
+    correct, rejected = _read_predicted(predicted, labels, unknown_label)
+    if unknown_label is None and _labels.is_text(labels) and not rejected.any():
+        answers = _labels.count(_labels.as_classes(predicted, "predicted"))[0]
+        if len(strays := np.setdiff1d(answers, _labels.count(labels)[0])):
+            raise ValueError(
+                f"predicted holds {strays.tolist()[0]!r}, which labels does not; if that is a "
+                "rejection pass it as unknown_label, and otherwise pass unknown_label=-1"
+            )
     right = np.count_nonzero(correct & ~unknown)
     known, let_in = np.count_nonzero(~unknown), np.count_nonzero(unknown & ~rejected)
     return float(2 * right / (right + known + let_in))

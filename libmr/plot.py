@@ -56,6 +56,7 @@ def oscr(
     ax: Any = None,
     *,
     label: str | None = None,
+    unknown_label: metrics.Label = None,
 ) -> Any:
     """The OSCR curve on a logarithmic FPR axis. Arguments as in ``metrics.oscr_curve``, each (n,).
 
@@ -64,10 +65,19 @@ def oscr(
     >>> libmr.plot.oscr([0, 1, -1], [0, 1, 1], [0.9, 0.1, 0.5], label="mine").get_xscale()
     'log'
     """
-    return _draw_curves({label: metrics.oscr_curve(labels, predicted, scores)}, ax)
+    return _draw_curves(
+        {label: metrics.oscr_curve(labels, predicted, scores, unknown_label=unknown_label)}, ax
+    )
 
 
-def score_histogram(labels: ArrayLike, scores: ArrayLike, ax: Any = None, *, bins: int = 50) -> Any:
+def score_histogram(
+    labels: ArrayLike,
+    scores: ArrayLike,
+    ax: Any = None,
+    *,
+    bins: int = 50,
+    unknown_label: metrics.Label = None,
+) -> Any:
     """The scores (n,) of known rows against those of unknown ones, each as shares of its kind.
 
     The outer bins also hold the farthest 0.1% on their side, which would squeeze the rest.
@@ -75,7 +85,7 @@ def score_histogram(labels: ArrayLike, scores: ArrayLike, ax: Any = None, *, bin
     >>> libmr.plot.score_histogram([0, 1, -1], [0.9, 0.8, 0.1]).get_xlabel()
     'score'
     """
-    labels, unknown = metrics._read_labels(labels)
+    labels, unknown = metrics._read_labels(labels, unknown_label)
     values = metrics._read_scores(scores, len(labels)).astype(FLOAT64)
     finite = values[np.isfinite(values)]
     limits = np.quantile(finite, [0.001, 0.999], method="nearest") if len(finite) else (0, 1)
@@ -89,7 +99,9 @@ def score_histogram(labels: ArrayLike, scores: ArrayLike, ax: Any = None, *, bin
     return ax
 
 
-def features_2d(features: ArrayLike, labels: ArrayLike, ax: Any = None) -> Any:
+def features_2d(
+    features: ArrayLike, labels: ArrayLike, ax: Any = None, *, unknown_label: metrics.Label = None
+) -> Any:
     """A scatter of features (n, 2), coloured by ``labels`` (n,), with unknown rows in black.
 
     >>> test = libmr.toy_activations(unknown=0.3, seed=1)
@@ -100,7 +112,7 @@ def features_2d(features: ArrayLike, labels: ArrayLike, ax: Any = None) -> Any:
     if points.ndim != 2 or points.shape[1] != 2:
         raise ValueError(f"features must be (n, 2), not {points.shape}; project them first")
     labels = _labels.as_classes(labels, "labels", len(points))
-    unknown = metrics._is_unknown(labels)
+    unknown = metrics._is_unknown(labels, unknown_label)
     ax = _axes(ax)
     size = float(np.clip(20000 / max(len(points), 1), 1.5, 20))
     style = {"s": size, "linewidths": 0, "rasterized": True}

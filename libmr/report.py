@@ -82,15 +82,16 @@ def _printable(name: Any) -> str:
 
 def compare(
     detectors: Mapping[Any, Any],
-    logits: ArrayLike,
+    logits: ArrayLike | None,
     labels: ArrayLike,
     features: ArrayLike | None = None,
     *,
-    fprs: Sequence[float] = (0.001, 0.01, 0.1),
+    fprs: float | Sequence[float] = (0.001, 0.01, 0.1),
 ) -> Report:
     """Evaluates fitted detectors on ``logits`` (n, C), ``labels`` (n,) and ``features`` (n, d).
 
-    Each detector gets the inputs that it was fitted on, and ``MaxSoftmax`` is always included.
+    Each detector gets the inputs that it was fitted on, and ``MaxSoftmax`` is always included
+    unless ``logits`` is None. The table gives the CCR at each of ``fprs``.
     In place of a detector, give ``(predicted, scores)`` from a method of your own.
 
     >>> logits, y, features = libmr.toy_activations()
@@ -102,12 +103,12 @@ def compare(
     """
     if not isinstance(detectors, Mapping):
         raise TypeError("detectors must be a dict from names to fitted detectors")
-    rows = read_rows(logits, "logits")
-    labels = _labels.as_classes(labels, "labels", len(rows))
-    baseline = _baseline(detectors, rows)
+    fitted = [entry for entry in detectors.values() if isinstance(entry, Detector)]
+    rows = None if logits is None else read_rows(logits, "logits")
+    labels = _labels.as_classes(labels, "labels", None if rows is None else len(rows))
+    baseline = _baseline(fitted, rows, labels)
     truth = baseline._codes(labels, "labels")
-    strays = (truth < 0) & ~metrics._is_unknown(labels)
-    strays &= ~_labels.matches(labels, baseline.unknown_label)
+    strays = (truth < 0) & ~metrics._is_unknown(labels, baseline.unknown_label)
     if strays.any():
         raise ValueError(
             f"labels[{strays.argmax()}] is {labels[strays][:1].tolist()[0]!r}, which is not one "
@@ -115,29 +116,42 @@ def compare(
         )
 
     entries = dict(detectors)
-    if not any(isinstance(entry, MaxSoftmax) for entry in entries.values()):
+    if rows is not None and not any(isinstance(entry, MaxSoftmax) for entry in fitted):
         name = "MaxSoftmax (baseline)" if "MaxSoftmax" in entries else "MaxSoftmax"
         entries = {name: baseline} | entries
+    if not entries:
+        raise ValueError("there is nothing to compare; pass detectors or logits")
     outputs = {}
     for name, entry in entries.items():
         if isinstance(entry, Detector):
             outputs[name] = _assess(name, entry, logits, features)
         elif isinstance(entry, tuple) and len(entry) == 2:
-            predicted = _labels.as_classes(entry[0], "predicted", len(rows))
+            predicted = _labels.as_classes(entry[0], "predicted", len(labels))
             outputs[name] = baseline._codes(predicted, "predicted"), as_reals(entry[1], "scores")
         else:
             raise TypeError(f"{name!r} is neither a libmr detector nor (predicted, scores)")
-    return Report(truth, outputs, fprs)
+    return Report(truth, outputs, np.atleast_1d(as_reals(fprs, "fprs")).tolist())
 
 
-def _baseline(detectors: Mapping[Any, Any], logits: Array) -> MaxSoftmax:
-    """A MaxSoftmax with the classes that all the detectors share."""
-    layouts = [d._state.layout for d in detectors.values() if isinstance(d, Detector)]
-    classes = layouts[0].classes if layouts else np.arange(logits.shape[-1])
+def _baseline(detectors: list[Detector[Any]], logits: Array | None, labels: Array) -> MaxSoftmax:
+    """A MaxSoftmax with the classes that all the detectors share, or else those of the test."""
+    layouts = [detector._state.layout for detector in detectors]
+    if layouts:
+        classes = layouts[0].classes
+    elif logits is None or _labels.is_text(labels):
+        classes = _labels.count(labels[~metrics._is_unknown(labels, None)])[0]
+    else:
+        classes = np.arange(logits.shape[-1])
     if not all(np.array_equal(layout.classes, classes) for layout in layouts):
         raise ValueError("the detectors were fitted on different classes; compare like with like")
+    row_shape = classes.shape if logits is None else logits.shape[1:]
+    if row_shape[-1] != len(classes):
+        raise ValueError(
+            f"logits has {row_shape[-1]} columns for {len(classes)} classes; "
+            "if you have only features, pass logits=None and features="
+        )
     baseline = MaxSoftmax(unknown_label=layouts[0].unknown_label if layouts else -1)
-    return baseline.fit(np.broadcast_to(0.0, (len(classes), *logits.shape[1:])), classes)
+    return baseline.fit(np.broadcast_to(0.0, (len(classes), *row_shape)), classes)
 
 
 def _assess(
@@ -147,7 +161,9 @@ def _assess(
     state = detector._state
     uses_features = not detector._takes_logits or state.layout.feature_shape is not None
     if uses_features and features is None:
-        raise ValueError(f"{name!r} was fitted on features; pass the test rows' as features=")
+        raise ValueError(f"{name!r} was fitted on features; pass the test rows' features too")
+    if detector._takes_logits and logits is None:
+        raise ValueError(f"{name!r} was fitted on logits; pass the test rows' logits too")
     if detector._takes_logits:
         rows = detector._read(state.layout, logits, features if uses_features else None)
     else:

@@ -34,7 +34,7 @@ def build(kind):
     options = {"OpenMax": {"alpha": 2, "tailsize": np.int64(8)}, "EVM": {"cover_threshold": 0.9}}
     model = getattr(libmr, kind)(unknown_label="?", **options.get(kind, {}))
     X, features = inputs_of(model)
-    return model.fit(X, NAMES, features).calibrate(X, features, reject=0.2)
+    return model.fit(X, NAMES, features).calibrate(*inputs_of(model, 0.1), reject=0.2)
 
 
 def scores_of(model):

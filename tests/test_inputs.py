@@ -111,7 +111,8 @@ def test_every_float16_converts_exactly():
     halves = np.arange(2**16).astype("u2").view("f2")
     for form in (halves, halves.astype(">f2"), halves[::-1]):
         wide = libmr._arrays.dense(form, np.dtype("f4"))
-        assert_array_equal(wide, form.astype("f4"))
+        with np.errstate(invalid="ignore"):  # on Arm, NumPy reports signalling NaNs
+            assert_array_equal(wide, form.astype("f4"))
         assert_array_equal(np.signbit(wide), np.signbit(form))
 
 

@@ -53,6 +53,28 @@ def test_repeated_rows_change_nothing():
     assert_allclose(doubled.score_samples(TEST.logits, TEST.features), expected)
 
 
+@pytest.mark.parametrize(("copies", "noise"), [(2, 1e-7), (10, 1e-2)])
+def test_near_copies_keep_the_default_rate(copies, noise):
+    logits, y, features = (np.concatenate([a] * copies) for a in network(501))
+    features += noise * np.random.default_rng(0).normal(size=features.shape)
+    predicted = MetaRecognizer().fit(logits, y, features).predict(TEST.logits, TEST.features)
+    assert np.mean(predicted[TEST.y >= 0] == -1) < 0.12
+
+
+def test_two_rows_a_class_still_use_the_features():
+    train, test = network(600, 100, 40), network(600, 100, 40, seed=1)
+    detector = MetaRecognizer(max_rows=200).fit(*train)
+    assert np.mean(detector.predict(test.logits, test.features) == -1) < 0.15
+    assert np.mean(detector.predict(test.logits, test.features * 1000) == -1) == 1
+
+
+@pytest.mark.parametrize("n", [150, 180, 250])
+def test_w_scores_keep_their_scale_with_more_features_than_rows(n):
+    train, test = network(n, 10, 512), network(500, 10, 512, seed=1)
+    w = MetaRecognizer().fit(*train).w_scores(test.logits, test.features)
+    assert_allclose(np.median(w, axis=0), 0.5, atol=0.25)
+
+
 def test_tiny_classes():
     keep = (TRAIN.y > 1) | (np.arange(1500) < 6)
     train = TRAIN._make(array[keep] for array in TRAIN)

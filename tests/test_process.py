@@ -42,11 +42,7 @@ def test_import_is_light(python):
 def test_a_missing_core_is_explained(python, tmp_path):
     built = shutil.ignore_patterns("*.so", "*.pyd")
     shutil.copytree(Path(libmr.__file__).parent, tmp_path / "libmr", ignore=built)
-    assert "hides the installed package" in python(
-        # An editable install's finder would supply the core.
-        "import sys; sys.meta_path[:] = [f for f in sys.meta_path if 'editable' not in repr(f)]\n"
-        "import libmr"
-    )
+    assert "hides the installed package" in python("import libmr")
 
 
 def test_the_target_can_be_chosen(python):

@@ -2,74 +2,20 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar, Generic, Self
 
 import numpy as np
 
 from .. import _labels, _storage
-from .._arrays import FLOAT64, Array, ArrayLike, DType, as_number, frozen, result_type
+from .._arrays import FLOAT64, Array, ArrayLike, DType, as_array, as_number, frozen, result_type
 from ..errors import NotFittedError
 from . import inputs
 from .calibration import rejection_threshold
 from .estimator import Estimator
 from .inputs import Rows
-
-
-class Verdicts(NamedTuple):
-    best: Array  # the place of the best known class
-    scores: Array
-    unknown_wins: Array
-
-
-class Model:
-    """What a fit learns. It never changes, so threads and lazy results can share it."""
-
-    # For _chunks.map_blocks.
-    block_options: Mapping[str, Any] = {}
-
-    def judge(self, rows: Rows, proba: Array | None) -> Verdicts:
-        """Scores a block of rows, and fills ``proba`` if it is given."""
-        raise NotImplementedError
-
-    def arrays(self) -> dict[str, Any]:
-        """What the model file holds."""
-        return {}
-
-
-M = TypeVar("M", bound=Model)
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What a row looked like in the fit."""
-
-    classes: Array
-    row_shape: tuple[int, ...]
-    feature_shape: tuple[int, ...] | None
-    names: list[str] | None
-    unknown_label: int | str
-
-    @cached_property
-    def answers(self) -> Array:
-        """The classes, then the unknown label, in a dtype that holds both."""
-        unknown = self.unknown_label
-        if isinstance(unknown, str) == _labels.is_text(self.classes):
-            answers = np.array([*self.classes.tolist(), unknown])
-            if answers.dtype.kind != "f":
-                return answers
-        return np.array([*self.classes.tolist(), unknown], dtype=object)
-
-
-@dataclass(frozen=True)
-class Fitted(Generic[M]):
-    """A detector's whole state. It is replaced in one step, so a failed fit changes nothing."""
-
-    layout: Layout
-    model: M
-    threshold: float | None = None
+from .state import Fitted, Layout, M, Model, Verdicts
 
 
 class Detector(Estimator, Generic[M]):
@@ -143,10 +89,18 @@ class Detector(Estimator, Generic[M]):
         threshold = as_number(value, "threshold_", -math.inf, math.inf)
         self._fitted = replace(self._state, threshold=threshold)
 
-    def _own_features(self, X: ArrayLike, features: ArrayLike | None) -> ArrayLike | None:
-        if not (self._takes_logits or features is None or features is X):
+    def _own_features(self, X: ArrayLike, features: ArrayLike | None) -> Array | None:
+        if features is None or (features is X and not self._takes_features):
+            return None
+        array = as_array(features, "features")
+        if array.ndim < 2 and array.size:
+            raise ValueError(
+                f"features must be 2-d, with a row for each sample, not of shape {array.shape}. "
+                "If these are labels: only fit takes them, and calibrate needs known rows alone"
+            )
+        if not self._takes_logits:
             raise ValueError(f"{self._kind} takes the features as X; leave out features=")
-        return features if self._takes_features else None
+        return array if self._takes_features else None
 
     def fit(self, X: ArrayLike, y: ArrayLike, features: ArrayLike | None = None) -> Self:
         """Learns the known classes from ``X`` (n, C), ``y`` (n,) and ``features`` (n, d).
@@ -159,6 +113,7 @@ class Detector(Estimator, Generic[M]):
         """
         unknown_label = _as_label(self.unknown_label)
         self._cutoff()
+        feature_names = inputs.column_names(features) if self._takes_features else None
         features = self._own_features(X, features)
         rows = Rows(
             inputs.read_rows(X, "X"),
@@ -175,13 +130,16 @@ class Detector(Estimator, Generic[M]):
             inputs.check_logit_columns(rows.X, names, classes)
             inputs.warn_if_probabilities(np.asarray(rows.X[:32]))
         feature_shape = None if rows.features is None else rows.features.shape[1:]
-        layout = Layout(classes, rows.X.shape[1:], feature_shape, names, unknown_label)
+        layout = Layout(
+            classes, rows.X.shape[1:], feature_shape, names, feature_names, unknown_label
+        )
         self._fitted = Fitted(layout, self._fit_model(rows, codes, classes))
         return self
 
     def _read(self, layout: Layout, X: ArrayLike, features: ArrayLike | None) -> Rows:
-        if layout.names and (names := inputs.column_names(X)) and names != layout.names:
-            raise ValueError("the column names of X differ from the fit's; use the same, in order")
+        if layout.names or layout.feature_names:
+            inputs.check_names(X, layout.names, "X")
+            inputs.check_names(features, layout.feature_names, "features")
         if features is not None:
             features = self._own_features(X, features)
         X = inputs.read_rows(X, "X", layout.row_shape, self._kind)
@@ -192,7 +150,7 @@ class Detector(Estimator, Generic[M]):
                 raise ValueError("the fit had no features; leave them out, or fit with them")
             return Rows(X)
         if features is None:
-            raise ValueError("the fit had features; pass these rows' as features=")
+            raise ValueError("the fit had features; pass the features of these rows too")
         features = inputs.read_rows(features, "features", layout.feature_shape, self._kind)
         inputs.check_pairing(X, features)
         return Rows(X, features)
@@ -225,7 +183,17 @@ class Detector(Estimator, Generic[M]):
         0.05
         """
         rate = as_number(reject, "reject", 0, 1, "()")
-        self.threshold_ = rejection_threshold(np.asarray(self.score_samples(X, features)), rate)
+        model, rows = self._state.model, self._read(self._state.layout, X, features)
+        scores = self._report(model, rows, lambda verdicts: verdicts.scores, FLOAT64)
+        self.threshold_ = rejection_threshold(np.asarray(scores), rate)
+        some = Rows(
+            *[np.asarray(part[:: len(part) // 32 + 1]) for part in rows if part is not None]
+        )
+        if model.is_stored(some).mean() > 0.2:
+            inputs.warn(
+                "X holds training rows, which match themselves, so far too many new rows will be "
+                "rejected; calibrate on rows that fit has not seen"
+            )
         return self
 
     def predict(
@@ -333,17 +301,12 @@ class Detector(Estimator, Generic[M]):
 
     def _arrays(self) -> dict[str, Array]:
         state = self._state
-        layout = state.layout
         # A subclass is stored as the libmr detector that it extends.
         own = next(cls for cls in type(self).__mro__ if "_kind" in vars(cls))
         params = {name: getattr(self, name) for name in own._defaults()}  # type: ignore[attr-defined]
         entries = {
             "params": json.dumps(params, default=lambda value: value.item()),
-            "classes": layout.classes,
-            "unknown_label": layout.unknown_label,
-            "row_shape": layout.row_shape,
-            "feature_shape": layout.feature_shape,
-            "column_names": layout.names,
+            **state.layout.arrays(),
             "threshold": state.threshold,
             **state.model.arrays(),
         }
@@ -351,24 +314,7 @@ class Detector(Estimator, Generic[M]):
 
     @classmethod
     def _restore_state(cls, stored: _storage.Stored) -> Fitted[M]:
-        def shape(name: str) -> tuple[int, ...]:
-            lengths = tuple(stored.take(name, "i", (None,)).tolist())
-            _storage.require(len(lengths) <= 1 + cls._takes_crops and min(lengths) > 0, name)
-            return lengths
-
-        row_shape = shape("row_shape")
-        feature_shape = shape("feature_shape") if "feature_shape" in stored else None
-        _storage.require(
-            feature_shape is None or (cls._takes_features and feature_shape[:-1] == row_shape[:-1]),
-            "feature_shape does not go with row_shape",
-        )
-        classes = stored.take_labels("classes", "iuU", row_shape[-1] if cls._takes_logits else None)
-        _storage.require(len(classes) >= 2, "there are fewer than 2 classes")
-        names = None
-        if "column_names" in stored:
-            names = stored.take("column_names", "U", row_shape[-1:]).tolist()
-        unknown_label = stored.take("unknown_label", "iU", ()).item()
-        layout = Layout(classes, row_shape, feature_shape, names, unknown_label)
+        layout = Layout.restore(stored, cls._takes_logits, cls._takes_features, cls._takes_crops)
         threshold = float(stored.take("threshold", "f", ())) if "threshold" in stored else None
         _storage.require(threshold is None or not math.isnan(threshold), "threshold is NaN")
         return Fitted(layout, cls._restore_model(stored, layout), threshold)
@@ -393,7 +339,7 @@ class Detector(Estimator, Generic[M]):
 
 def _as_label(label: Any) -> int | str:
     if isinstance(label, str):
-        return str(label)
+        return str.__str__(label)
     if (
         isinstance(label, int | np.integer)
         and not isinstance(label, bool)

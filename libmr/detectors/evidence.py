@@ -14,6 +14,19 @@ SHARED_RANK, CLASS_RANK = 128, 32
 SHARED_FLOOR, CLASS_FLOOR = 0.1, 0.3
 # In units of the features' own size. It keeps float32 finite for any input.
 FARTHEST = 1e8
+# Up to this many rows count as copies of a query if they are that much nearer than the rest.
+MOST_TWINS, TWIN_GAP = 15, 0.25
+
+
+def _past_twins(squared: Array) -> Array:
+    """From squared distances (n, k), the least of each row that is not to a near copy."""
+    squared = np.sort(squared)
+    beyond_gap = squared[:, :-1] < TWIN_GAP**2 * squared[:, 1:]
+    return np.maximum(squared[:, 0], (squared[:, 1:] * beyond_gap).max(axis=1, initial=0))
+
+
+def _starts(codes: Array) -> Array:
+    return dense(np.searchsorted(codes, np.arange(codes[-1] + 2)), INDEX)
 
 
 class View:
@@ -41,13 +54,20 @@ class View:
         scaled = np.multiply(residuals, 1 / self.size, out=np.empty(residuals.shape, vectors.dtype))
         return self.whitening(scaled)
 
-    def nearest(self, offsets: Array, runs: list[tuple[slice, slice]]) -> Array:
+    def storing(self, vectors: Array, codes: Array) -> Self:
+        return type(self)(self.size, self.means, self.whitening, self.offsets(vectors, codes))
+
+    def nearest(self, offsets: Array, runs: list[tuple[slice, slice]], skip_twins: bool) -> Array:
         """For each run of offsets, the distances to the nearest of a run of stored rows."""
-        queries, squared = self.stored.prepare(offsets), np.empty((len(offsets), 1))
+        queries, squared = self.stored.prepare(offsets), np.empty(len(offsets))
         for asked, among in runs:
             for span, pairs in self.stored.blocks(queries.part(asked), among):
-                squared[asked][span] = _core.nearest(pairs, 1)
-        return self.stored.distances(squared[:, 0])
+                if skip_twins:
+                    found = _past_twins(_core.nearest(pairs, min(MOST_TWINS + 1, len(pairs.rows))))
+                else:
+                    found = _core.nearest(pairs, 1)[:, 0]
+                squared[asked][span] = found
+        return self.stored.distances(squared)
 
     def arrays(self, prefix: str) -> dict[str, Any]:
         parts = {"size": self.size, "means": self.means, "rows": self.rows}
@@ -80,7 +100,7 @@ class FeatureEvidence:
     @classmethod
     def fit(cls, vectors: Array, codes: Array) -> Self:
         """``codes`` is sorted and has every class."""
-        starts = dense(np.searchsorted(codes, np.arange(codes[-1] + 2)), INDEX)
+        starts = _starts(codes)
         directions = View.fit(unit_rows(vectors), starts)
         # With the rank under the mean class size, the axes take less room than the rows.
         rank = min(CLASS_RANK, vectors.shape[1], len(vectors) // (len(starts) - 1))
@@ -89,7 +109,15 @@ class FeatureEvidence:
         )
         return cls(starts, View.fit(vectors, starts), directions, np.array(gains), np.array(axes))
 
-    def measure(self, vectors: Array, codes: Array) -> Array:
+    def storing(self, vectors: Array, codes: Array) -> Self:
+        """The same means and whitenings, so the same scales, around other stored rows."""
+        views = (
+            self.positions.storing(vectors, codes),
+            self.directions.storing(unit_rows(vectors), codes),
+        )
+        return type(self)(_starts(codes), *views, self.gains, self.axes)
+
+    def measure(self, vectors: Array, codes: Array, skip_twins: bool = False) -> Array:
         """(n, 3): the Mahalanobis, nearest-direction and nearest-row distances."""
         order = np.argsort(codes, kind="stable")
         vectors, codes = vectors.take(order, axis=0), codes.take(order)
@@ -99,11 +127,12 @@ class FeatureEvidence:
 
         measures = np.empty((len(codes), 3))
         offsets = self.directions.offsets(unit_rows(vectors), codes)
-        measures[order, 1] = self.directions.nearest(offsets, runs)
+        measures[order, 1] = self.directions.nearest(offsets, runs, skip_twins)
         for asked, code in present:
             offsets[asked] = self.class_whitenings[code](offsets[asked])
         measures[order, 0] = np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
-        measures[order, 2] = self.positions.nearest(self.positions.offsets(vectors, codes), runs)
+        offsets = self.positions.offsets(vectors, codes)
+        measures[order, 2] = self.positions.nearest(offsets, runs, skip_twins)
         return measures
 
     def arrays(self) -> dict[str, Any]:

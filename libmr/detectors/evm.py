@@ -21,10 +21,11 @@ from .._arrays import (
 )
 from ..fitting import as_tailsize, tail_counts
 from ..weibull import EXCESS, RECORD, SCALE, SHAPE, SIGN, SMALL, STATUS, Weibull, take_records
-from .base import Detector, Layout, Model, Verdicts
+from .base import Detector
 from .cover import cover_classes
 from .inputs import Rows, check_rows, map_rows, require_usable
 from .neighbors import MOST_QUERIES, StoredRows
+from .state import Layout, Model, Verdicts
 
 # As a tail's range shrinks to nothing its fit tends to a step. This shape stands for one.
 STEP_SHAPE = 1e9
@@ -76,6 +77,10 @@ class EVMModel(Model):
             weights = np.column_stack([_w_scores(hazards), np.exp(-np.exp(highest.clip(None, 50)))])
             proba[...] = weights / weights.sum(axis=1, keepdims=True)
         return Verdicts(best, np.arcsinh(highest), highest < math.log(math.log(2)))
+
+    def is_stored(self, rows: Rows) -> Array:
+        blocks = self.stored.blocks(self.stored.prepare(rows.X))
+        return np.concatenate([_core.nearest(pairs, 1)[:, 0] == 0 for _, pairs in blocks])
 
     def arrays(self) -> dict[str, Any]:
         return {

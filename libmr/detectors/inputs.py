@@ -1,7 +1,10 @@
 """Reads and checks the rows and labels that a detector is given."""
 
+import sys
+import traceback
 import warnings
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,12 +115,14 @@ def read_rows(
     if array.ndim < 2:
         raise ValueError(
             f"{name} must be 2-d, with a row for each sample, not of shape {array.shape}. "
-            f"Reshape your data: {name}[None] is a single row"
+            f"Reshape your data: {name}[None] is a single row, and the logit z of a binary "
+            "classifier is the two columns [0, z]"
         )
     if shape is not None and array.shape[1:] != shape:
         raise ValueError(
             f"{name} has {' x '.join(map(str, array.shape[1:]))} features, but {reader} is "
-            f"expecting {' x '.join(map(str, shape))} features as input; pass the fit's layer"
+            f"expecting {' x '.join(map(str, shape))} features as input; take {name} from the "
+            "same layer as in the fit"
         )
     if 0 in array.shape[1:]:
         raise ValueError(
@@ -129,7 +134,8 @@ def read_rows(
 def check_pairing(X: Array, features: Array) -> None:
     if features.shape[:-1] != X.shape[:-1]:
         raise ValueError(
-            f"features has shape {features.shape} and X {X.shape}; all but the last axis must match"
+            f"features has shape {features.shape} and X {X.shape}; all but the last axis must "
+            "match, so give the same rows, and pool or flatten a feature map to (n, d)"
         )
 
 
@@ -138,17 +144,27 @@ def column_names(X: ArrayLike) -> list[str] | None:
     return names if names and all(isinstance(name, str) for name in names) else None
 
 
+def check_names(frame: ArrayLike, fitted: list[str] | None, name: str) -> None:
+    if fitted and (found := column_names(frame)) and found != fitted:
+        raise ValueError(
+            f"the column names of {name} differ from the fit's; use the same, in order"
+        )
+
+
 def warn_if_probabilities(logits: Array) -> None:
     if is_lazy(logits) or not logits.size or not 0 <= logits.item(0) <= 1:
         return
     sample = logits[:32]
     if 0 <= sample.min() <= sample.max() <= 1 and np.abs(sample.sum(-1, FLOAT64) - 1).max() < 4e-3:
-        warnings.warn(
-            "X looks like probabilities, since its rows sum to 1; pass the logits, "
-            "from before the softmax",
-            FitWarning,
-            stacklevel=4,
-        )
+        warn("X looks like probabilities, since its rows sum to 1; pass the logits, before softmax")
+
+
+def warn(*notes: str) -> None:
+    """One warning for them all, at the line that called a detector's method."""
+    if notes:
+        frames = traceback.walk_stack(sys._getframe())
+        ours = takewhile(lambda entry: entry[0].f_globals.get("__package__") == __package__, frames)
+        warnings.warn("; ".join(notes), FitWarning, stacklevel=len(list(ours)) + 1)
 
 
 def read_classes(y: ArrayLike, length: int, unknown_label: Any) -> tuple[Array, Array]:
@@ -156,6 +172,14 @@ def read_classes(y: ArrayLike, length: int, unknown_label: Any) -> tuple[Array, 
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None")
     labels = _labels.as_classes(y, "y", length)
+    if isinstance(unknown_label, str) and _labels.is_text(labels):
+        known = labels != unknown_label
+        given = np.asarray(y, dtype=object).ravel()[known]
+        if len(given) and not any(isinstance(label, str | bytes) for label in given):
+            # That label alone made them text, and as text 10 would sort before 2.
+            codes = np.full(length, -1)
+            classes, codes[known] = read_classes(given, len(given), unknown_label)
+            return classes, codes
     classes = _labels.count(labels)[0]
     classes = classes[~_labels.matches(classes, unknown_label)]
     if len(classes) < 2:
@@ -172,7 +196,10 @@ def check_logit_columns(logits: Array, names: list[str] | None, classes: Array) 
         if columns == 1:
             advice = "for a single binary logit z, pass the two columns [0, z]"
         elif len(classes) < columns:
-            advice = "give rows of every class, and check that X is the logits, not the features"
+            advice = (
+                "give rows of every class or keep only these classes' columns, and check that X is "
+                "the logits, not the features"
+            )
         else:
             advice = "give the rows of any other class the unknown_label"
         raise ValueError(f"y has {len(classes)} classes, but X has {columns} columns; {advice}")

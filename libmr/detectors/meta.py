@@ -9,10 +9,11 @@ from .._arrays import FLOAT64, Array, ArrayLike, as_count, dense, require_memory
 from ..errors import FitError
 from ..fitting import fit_high
 from ..weibull import SCALE, SHAPE, SMALL, STATUS, TRANSLATE, Weibull, take_records
-from .base import Detector, Layout, Model, Verdicts
+from .base import Detector
 from .evidence import FeatureEvidence
-from .inputs import Rows, check_rows, map_rows, require_usable
-from .softmax import softmax, usable_codes
+from .inputs import Rows, check_rows, map_rows, require_usable, warn
+from .softmax import classify, softmax
+from .state import Layout, Model, Verdicts
 
 EVIDENCE = ("doubt", "mahalanobis", "nearest_direction", "nearest_row")
 # One training row in this many is held out, to see what evidence a new known row gives.
@@ -63,6 +64,9 @@ class MetaModel(Model):
             proba *= (1 / (1 + odds)).astype(proba.dtype)[:, None]
             proba[:, -1] = odds / (1 + odds)
         return Verdicts(best, -fused, fused > self.limit)
+
+    def is_stored(self, rows: Rows) -> Array:
+        return self.evidence(rows)[1][:, EVIDENCE.index("nearest_row")] < 1e-5
 
     def arrays(self) -> dict[str, Any]:
         own = {"fits": self.fits, "limit": self.limit, "spread": self.spread}
@@ -134,7 +138,8 @@ class MetaRecognizer(Detector[MetaModel]):
         require_memory(64 * stored, f"a fit that stores {stored:,} values")
         if rows.features is not None:
             check_rows(rows)
-        codes = usable_codes(rows.X, codes, self._stage("classifying"))[0]
+        codes, _, doubts = classify(rows.X, codes, classes, self._stage("classifying"))
+        warn(*doubts)
         chosen = _sample(codes, len(classes), most)
         sample = Rows(*[np.asarray(array[chosen]) for array in rows if array is not None])
         vectors, codes = _vectors(sample), codes[chosen]
@@ -147,19 +152,15 @@ class MetaRecognizer(Detector[MetaModel]):
                 f"the {len(classes)} classes have only {len(codes)} distinct usable rows; "
                 "give at least 2 for each class"
             )
-        parts: list[FeatureEvidence] = []
-        _chunks.run(
-            lambda part: FeatureEvidence.fit(vectors[part], codes[part]),
-            [~held, np.ones_like(held)],
-            parts.append,
-            threaded=False,
-            progress=self._stage("whitening"),
-        )
-        evidence = np.column_stack([-log_odds[held], parts[0].measure(vectors[held], codes[held])])
+        features = FeatureEvidence.fit(vectors[~held], codes[~held])
+        # A new row has no near copies among the stored ones, as an augmented row may.
+        distances = features.measure(vectors[held], codes[held], skip_twins=True)
+        evidence = np.column_stack([-log_odds[held], distances])
         fits = _fit_evidence(evidence)
         fused = _fuse(evidence, fits)
         limit = float(np.quantile(fused, 1 - DEFAULT_REJECTION))
-        return MetaModel(parts[1], fits, limit, max(float(fused.std()), 0.1) / 2)
+        spread = max(float(fused.std()), 0.1) / 2
+        return MetaModel(features.storing(vectors, codes), fits, limit, spread)
 
     @staticmethod
     def _restore_model(stored: _storage.Stored, layout: Layout) -> MetaModel:

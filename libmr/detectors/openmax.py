@@ -1,6 +1,5 @@
 """OpenMax (Bendale and Boult, CVPR 2016)."""
 
-import warnings
 from functools import partial
 from typing import Any, Literal
 
@@ -19,19 +18,20 @@ from .._arrays import (
     lossless_type,
     require_memory,
 )
-from ..errors import FitError, FitWarning
+from ..errors import FitError
 from ..fitting import as_tailsize, as_translate, fit_high, fit_ragged, group_extremes, tail_counts
 from ..weibull import RECORD, STATUS, Weibull, take_records
-from .base import Detector, Layout, Model, Verdicts
-from .inputs import LARGEST_VALUE, LEAST_NORM, Rows, Unusable, check_rows, map_rows
+from .base import Detector
+from .inputs import LARGEST_VALUE, LEAST_NORM, Rows, Unusable, check_rows, map_rows, warn
 from .softmax import (
     average_crops,
+    classify,
     crops_first,
     mean_softmax,
     probability_cutoff,
     softmax,
-    usable_codes,
 )
+from .state import Layout, Model, Verdicts
 
 FEWEST_ROWS = 3
 
@@ -183,16 +183,13 @@ class OpenMax(Detector[OpenMaxModel]):
         if self.correct_only not in (True, False):
             raise ValueError(f"correct_only must be True or False, not {self.correct_only!r}")
 
-        never_right = np.zeros(len(classes), bool)
-        if self.correct_only:
-            codes, never_right = usable_codes(rows.X, codes, self._stage("classifying"))
-        else:
-            check_rows(Rows(rows.X))
+        usable, never_right, doubts = classify(rows.X, codes, classes, self._stage("classifying"))
+        codes, never_right = (usable, never_right) if self.correct_only else (codes, classes[:0])
         sizes = np.bincount(codes + 1, minlength=len(classes) + 1)[1:]
         means = _class_means(rows, codes, sizes, self._stage("means"))
         distances = _own_distances(rows, codes, means, mix, self._stage("distances"))
         fits, pooled = _fit_tails(distances, codes, sizes, tailsize, translate)
-        _warn_of_fallbacks(classes[never_right], classes[pooled])
+        warn(*doubts, *_fallback_notes(never_right, classes[pooled]))
         rank_weights = (np.arange(alpha, 0, -1) - paper) / alpha
         return OpenMaxModel(means, fits, mix, rank_weights, revise == "probabilities")
 
@@ -270,7 +267,7 @@ def _fit_tails(
 ) -> tuple[Array, Array]:
     """The fits (crops, C), and which classes had to take the pooled one."""
     crops, classes = distances.shape[1], len(sizes)
-    counts = np.tile(tail_counts(tailsize, sizes), crops)
+    counts = np.tile(np.clip(tail_counts(tailsize, sizes), 2, sizes), crops)
     groups = _crop_codes(codes, crops, classes)
     tails, starts = group_extremes(distances.ravel(), groups, np.asarray, counts, 1.0)
     fits = fit_ragged(tails, starts, counts, 0, 1.0, translate).reshape(crops, classes, *RECORD)
@@ -288,7 +285,7 @@ def _fit_tails(
     return fits, failed.any(axis=0)
 
 
-def _warn_of_fallbacks(never_right: Array, pooled: Array) -> None:
+def _fallback_notes(never_right: Array, pooled: Array) -> list[str]:
     def listed(labels: Array) -> str:
         more = f" and {len(labels) - 50} more" if len(labels) > 50 else ""
         return f"{labels[:50].tolist()}{more}"
@@ -297,12 +294,11 @@ def _warn_of_fallbacks(never_right: Array, pooled: Array) -> None:
     if len(never_right):
         notes.append(
             f"classes {listed(never_right)} have no correctly classified row, so they use all "
-            "their rows (do the sorted labels match the logit columns?)"
+            "their rows"
         )
     if len(pooled):
         notes.append(
             f"classes {listed(pooled)} have fewer than {FEWEST_ROWS} usable rows or a constant "
             "tail, so they take the fit of all classes' distances"
         )
-    if notes:
-        warnings.warn("; ".join(notes), FitWarning, stacklevel=4)
+    return notes

@@ -8,8 +8,9 @@ import numpy as np
 
 from .. import _core, _storage
 from .._arrays import FLOAT64, INDEX, Array, as_number, dense, lossless_type, result_type
-from .base import Detector, Layout, Model, Verdicts
-from .inputs import Rows, Unusable, check_rows, map_rows
+from .base import Detector
+from .inputs import Rows, Unusable, map_rows, warn
+from .state import Layout, Model, Verdicts
 
 # From a block's logits in a kernel's dtype to the `revision` of _core.openmax, if it has one.
 Revise = Callable[[Array], tuple[Any, ...] | None]
@@ -45,10 +46,16 @@ def average_crops(
     if proba is not None:
         proba[...] = mean
     best, every_row = mean[:, :-1].argmax(axis=1), np.arange(len(mean))
+    choices, scores = (
+        np.array([vote.best for vote in votes]),
+        np.array([vote.scores for vote in votes]),
+    )
+    # Where unknown is so sure that all the rest underflows, the least sure crop decides.
+    best = np.where(mean[every_row, best] > 1e-300, best, choices[scores.argmax(axis=0), every_row])
     # Where a crop agrees it has the exact log odds; elsewhere the probability is at most a half.
-    share = np.clip(each[:, every_row, best], 1e-300, 0.5)
-    agrees = np.array([vote.best for vote in votes]) == best
-    odds = np.where(agrees, [vote.scores for vote in votes], np.log(share / (1 - share)))
+    share = np.minimum(each[:, every_row, best], 0.5)
+    with np.errstate(divide="ignore"):
+        odds = np.where(choices == best, scores, np.log(share / (1 - share)))
     against, favour = (np.logaddexp.reduce(-np.logaddexp(0, side)) for side in (odds, -odds))
     return Verdicts(best, favour - against, mean[:, -1] > mean[every_row, best])
 
@@ -61,10 +68,11 @@ def mean_softmax(crops: Array) -> Array:
     return total[:, :-1] / len(crops)
 
 
-def usable_codes(logits: Array, codes: Array, progress: str | None) -> tuple[Array, Array]:
-    """The codes with -1 for misclassified rows, and which classes have no correct row.
-
-    Those classes keep all their rows.
+def classify(
+    logits: Array, codes: Array, classes: Array, progress: str | None
+) -> tuple[Array, Array, list[str]]:
+    """The codes with -1 for misclassified rows, the classes with no correct row, and any doubt
+    about the order of the columns. A class with no correct row keeps all its rows.
     """
 
     def work(out: Array, block: Rows) -> None:
@@ -76,11 +84,29 @@ def usable_codes(logits: Array, codes: Array, progress: str | None) -> tuple[Arr
 
     predicted = np.asarray(map_rows(work, Rows(logits), INDEX, progress=progress))
     usable = np.where(predicted == codes, codes, -1)
-    found = np.zeros(logits.shape[-1] + 1, bool)
-    found[usable] = True
-    if not found[:-1].all():
-        usable = np.where(found[codes], usable, codes)
-    return usable, ~found[:-1]
+    hits, sizes = (np.bincount(c + 1, minlength=len(classes) + 1)[1:] for c in (usable, codes))
+    if not hits.all():
+        usable = np.where(hits[codes] > 0, usable, codes)
+    return usable, classes[hits == 0], _doubt_order(predicted, codes, hits, sizes, classes)
+
+
+def _doubt_order(
+    predicted: Array, codes: Array, hits: Array, sizes: Array, classes: Array
+) -> list[str]:
+    """A weak class goes astray by itself. With columns out of order, classes take each other's."""
+    astray = (4 * hits < sizes) & (sizes >= 4)
+    if astray.sum() < 2:
+        return []
+    rows = (codes >= 0) & astray[codes] & astray[predicted]
+    moves, counts = np.unique(codes[rows] * len(classes) + predicted[rows], return_counts=True)
+    own, taken = divmod(moves[2 * counts > sizes[moves // len(classes)]], len(classes))
+    if not len(own):
+        return []
+    label, other = classes[[own[0], taken[0]]].tolist()
+    return [
+        f"most rows of class {label!r} peak in column {taken[0]}, which is that of {other!r}: "
+        "the sorted labels must match the logit columns, so pass the column numbers as y"
+    ]
 
 
 def probability_cutoff(threshold: Any) -> float:
@@ -125,7 +151,7 @@ class MaxSoftmax(Detector[SoftmaxModel]):
         return probability_cutoff(self.threshold)
 
     def _fit_model(self, rows: Rows, codes: Array, classes: Array) -> SoftmaxModel:
-        check_rows(rows, self._stage("checking"))
+        warn(*classify(rows.X, codes, classes, self._stage("classifying"))[2])
         return SoftmaxModel()
 
     @staticmethod
