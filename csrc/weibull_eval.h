@@ -2,6 +2,7 @@
  * z = shape * log(t / scale). */
 #pragma once
 #include "vmath.h"
+#include "weibull_scalar.h"
 
 /* Log, exp and expm1 run as separate passes over this many values: short loops overlap
  * in the CPU where one long loop would wait. */
@@ -13,9 +14,8 @@ enum { PASS = 256 };
 enum term { SIGN, ORIGIN, ORIGIN_REST, CENTRE, CENTRE_REST, PER_SCALE, SHAPE, TERMS };
 
 INLINE void split_sum(double a, double b, real *head, real *rest) {
-    double sum = a + b, from_b = sum - a;
-    *head = sum;
-    *rest = (sum - *head) + ((a - (sum - from_b)) + (b - from_b));
+    *head = a + b;
+    *rest = (a + b - *head) + rounding_of_sum(a, b);
 }
 
 /* Writes term i to terms[i * stride]. */

@@ -4,6 +4,12 @@
 #include "kernels.h"
 #include <math.h>
 
+/* What the rounded a + b lacks of the exact one. */
+static inline double rounding_of_sum(double a, double b) {
+    double sum = a + b, from_b = sum - a;
+    return (a - (sum - from_b)) + (b - from_b);
+}
+
 /* log(q), where the caller's q - 1 has digits that q has lost. It is faster than log1p. */
 static inline double log_with_offset(double q, double q_minus_one) {
     if (fabs(q_minus_one) < 0x1p-18) /* here the rounding of q would outweigh it */
@@ -20,7 +26,10 @@ static inline double invert_value(const struct fit *f, double p) {
 
 static inline double score_value(enum weibull_function function, const struct fit *f, double x) {
     double shifted = f->sign * x - f->small_score, per_scale = 1 / f->scale;
-    double q = (shifted + f->translate) * per_scale;
+    double t = shifted + f->translate;
+    if (fabs(t) < 0x1p-10 * f->translate) /* little is left of it but the rounding of `shifted` */
+        t += rounding_of_sum(f->sign * x, -f->small_score);
+    double q = t * per_scale;
     if (q <= 0)
         return function == SF;
     double log_q = log_with_offset(q, (shifted - f->excess) * per_scale), z = f->shape * log_q;

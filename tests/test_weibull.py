@@ -59,6 +59,11 @@ def test_a_lone_value_against_a_huge_shape(spread, translate):
     assert_allclose([fit.w_score(v) for v in values.tolist()], oracle.cdf(values), atol=1e-12)
 
 
+def test_a_value_just_inside_the_support():
+    fit = Weibull(0.05, 1.0, small_score=1.0)
+    assert_allclose([fit.w_score(1e-20), *fit.w_score([1e-20])], -np.expm1(-0.1), rtol=1e-12)
+
+
 def test_far_tails_keep_their_digits():
     fit = Weibull(2.0, 1.0, translate=0.0)
     assert_allclose(fit.sf([10.0, 26.0]), np.exp([-100.0, -676.0]), rtol=1e-12)
