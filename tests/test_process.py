@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -117,6 +118,8 @@ def test_ctrl_c_stops_a_fit_and_keeps_the_model(threads, monkeypatch):
         calls.append(1)
         if len(calls) == 1000:
             signal.raise_signal(signal.SIGINT)
+        if len(calls) >= 1000:
+            time.sleep(0.001)  # as a block of real size would, let the main thread have the GIL
         return kernel(*arguments)
 
     libmr.set_num_threads(threads)
