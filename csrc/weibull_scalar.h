@@ -24,6 +24,39 @@ static inline double invert_value(const struct fit *f, double p) {
     return f->sign * (beyond_small + f->small_score);
 }
 
+/* Taylor series of the W-score 1 - exp(-exp(z)) around every 32nd of z from -8 to 4. One
+ * lookup is quicker than two calls of exp, and as exact. */
+enum { NODES_PER_UNIT = 32, LEAST_NODE = -8, SERIES_TERMS = 8 };
+static double w_series[(4 - LEAST_NODE) * NODES_PER_UNIT][SERIES_TERMS];
+
+/* Each module that scores lone values calls this at import. */
+static inline void tabulate_w_scores(void) {
+    for (size_t node = 0; node < sizeof w_series / sizeof *w_series; node++) {
+        /* The hazard h is its own derivative, so the survival s has s' = -h s. */
+        double h[SERIES_TERMS] = {exp(LEAST_NODE + (double)node / NODES_PER_UNIT)};
+        double s[SERIES_TERMS] = {exp(-h[0])};
+        w_series[node][0] = -expm1(-h[0]);
+        for (int k = 1; k < SERIES_TERMS; k++) {
+            h[k] = h[k - 1] / k;
+            for (int j = 0; j < k; j++)
+                s[k] -= h[j] * s[k - 1 - j] / k;
+            w_series[node][k] = -s[k];
+        }
+    }
+}
+
+static inline double tabulated_w_score(double z) {
+    const double rounder = 0x1.8p52 / NODES_PER_UNIT; /* leaves the node in the low bits */
+    union {
+        double value;
+        int64_t bits;
+    } nearest = {z + rounder};
+    const double *c = w_series[(int32_t)nearest.bits - LEAST_NODE * NODES_PER_UNIT];
+    double d = z - (nearest.value - rounder), d2 = d * d;
+    return c[0] + ((c[1] * d + d2 * (c[2] + c[3] * d)) +
+                   d2 * d2 * ((c[4] + c[5] * d) + d2 * (c[6] + c[7] * d)));
+}
+
 static inline double score_value(enum weibull_function function, const struct fit *f, double x) {
     double shifted = f->sign * x - f->small_score, per_scale = 1 / f->scale;
     double t = shifted + f->translate;
@@ -33,12 +66,12 @@ static inline double score_value(enum weibull_function function, const struct fi
     if (q <= 0)
         return function == SF;
     double log_q = log_with_offset(q, (shifted - f->excess) * per_scale), z = f->shape * log_q;
-    if (function == CDF && z > 3.7) /* 1 - exp(-40) is 1 */
-        return 1;
+    if (function == CDF && z > LEAST_NODE)
+        return z > 3.7 ? 1 : tabulated_w_score(z); /* 1 - exp(-40) is 1 */
     double hazard = exp(z);
     switch (function) {
     case CDF:
-        return z > -3.5 ? 1 - exp(-hazard) : -expm1(-hazard);
+        return -expm1(-hazard);
     case SF:
         return exp(-hazard);
     case LOGSF:

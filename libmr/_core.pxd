@@ -91,6 +91,7 @@ cdef extern from "kernels.h" nogil:
 
 
 cdef extern from "weibull_scalar.h" nogil:
+    void tabulate_w_scores()
     double score_value(weibull_function, const fit *, double)
     double invert_value(const fit *, double)
 

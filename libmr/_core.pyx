@@ -14,6 +14,7 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memcpy
 
 cnp.import_array()
+tabulate_w_scores()
 
 
 cdef extern from "Python.h":

@@ -15,16 +15,17 @@ from .weibull import Weibull
 
 cimport cython
 cimport numpy as cnp
-from cpython.float cimport PyFloat_Check
+from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
 from libc.limits cimport INT_MAX
 from libc.math cimport INFINITY, NAN, isfinite
 
 from ._core cimport (
     CDF, FITTED, PDF, SF, array_of_floats, fit, fit_small, is_small_and_plain, quantile,
-    score_array, score_value, tail_rule, weibull_function,
+    score_array, score_value, tabulate_w_scores, tail_rule, weibull_function,
 )
 
 cnp.import_array()
+tabulate_w_scores()
 
 # Scale, shape, scale high and low, shape high and low, sign, alpha, fit type, tail size,
 # translate amount, small score, scores to drop.
@@ -49,8 +50,10 @@ cdef double as_small_score(value) except? -1:
 
 
 cdef inline double as_value(x) except? -1:
-    if PyFloat_Check(x):
-        return x
+    return PyFloat_AS_DOUBLE(x) if PyFloat_Check(x) else converted_value(x)
+
+
+cdef double converted_value(x) except? -1:
     if type(x) is int or isinstance(x, (np.floating, np.integer)):
         return x
     values = as_reals(x, "x")
@@ -117,7 +120,7 @@ cdef class MR:
         self.model.excess = self.model.scale - self.model.translate
         self.valid = True
 
-    cdef const fit *fitted(self) except NULL:
+    cdef inline const fit *fitted(self) except NULL:
         if not (self.valid and self.model.scale > 0):
             raise NotFittedError(
                 "this MR has no valid fit; call fit_high or fit_low, and check is_valid")

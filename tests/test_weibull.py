@@ -64,6 +64,14 @@ def test_a_value_just_inside_the_support():
     assert_allclose([fit.w_score(1e-20), *fit.w_score([1e-20])], -np.expm1(-0.1), rtol=1e-12)
 
 
+def test_lone_w_scores_are_exact_between_the_tables_nodes():
+    fit, hazards = Weibull(1.0, 1.0, translate=0.0), np.geomspace(1e-5, 60, 20_001)
+    scores = np.array([fit.w_score(hazard) for hazard in hazards.tolist()])
+    assert_allclose(scores, -np.expm1(-hazards), rtol=2e-15)
+    assert (np.diff(scores) >= 0).all()
+    assert scores.max() == 1
+
+
 def test_far_tails_keep_their_digits():
     fit = Weibull(2.0, 1.0, translate=0.0)
     assert_allclose(fit.sf([10.0, 26.0]), np.exp([-100.0, -676.0]), rtol=1e-12)
