@@ -127,3 +127,16 @@ def test_full_rank_whitening_gives_mahalanobis_distances(n):
     assert_allclose(
         lengths, cdist(x, np.zeros((1, 8)), "mahalanobis", VI=precision)[:, 0], rtol=1e-5
     )
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [("f4", 1e-4), ("f8", 1e-6)])
+def test_wide_whitening_finds_the_main_axes(dtype, rtol):
+    rng = np.random.default_rng(0)
+    residuals = rng.normal(size=(700, 20)) @ rng.normal(size=(20, 600))
+    residuals += 0.1 * rng.normal(size=residuals.shape)
+    variances, axes = np.linalg.eigh(residuals.T @ residuals / 700)
+    variances[:-20] = variances[:-20].mean()
+    expected = np.linalg.norm(residuals @ axes / np.sqrt(variances + 0.3), axis=1)
+    residuals = residuals.astype(dtype)
+    lengths = np.linalg.norm(fit_whitening(residuals, 20, 0.3)(residuals), axis=1)
+    assert_allclose(lengths, expected, rtol=rtol)

@@ -186,10 +186,7 @@ class Detector(Estimator, Generic[M]):
         model, rows = self._state.model, self._read(self._state.layout, X, features)
         scores = self._report(model, rows, lambda verdicts: verdicts.scores, FLOAT64)
         self.threshold_ = rejection_threshold(np.asarray(scores), rate)
-        some = Rows(
-            *[np.asarray(part[:: len(part) // 32 + 1]) for part in rows if part is not None]
-        )
-        if model.is_stored(some).mean() > 0.2:
+        if model.stored_share(rows) > 0.2:
             inputs.warn(
                 "X holds training rows, which match themselves, so far too many new rows will be "
                 "rejected; calibrate on rows that fit has not seen"

@@ -78,9 +78,9 @@ class EVMModel(Model):
             proba[...] = weights / weights.sum(axis=1, keepdims=True)
         return Verdicts(best, np.arcsinh(highest), highest < math.log(math.log(2)))
 
-    def is_stored(self, rows: Rows) -> Array:
-        blocks = self.stored.blocks(self.stored.prepare(rows.X))
-        return np.concatenate([_core.nearest(pairs, 1)[:, 0] == 0 for _, pairs in blocks])
+    def stored_share(self, rows: Rows) -> float:
+        blocks = self.stored.blocks(self.stored.prepare(rows.few().X))
+        return float(np.mean(np.vstack([_core.nearest(pairs, 1) for _, pairs in blocks]) == 0))
 
     def arrays(self) -> dict[str, Any]:
         return {

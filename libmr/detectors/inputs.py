@@ -35,6 +35,13 @@ class Rows(NamedTuple):
         """What distances are taken on."""
         return self.X if self.features is None else self.features
 
+    def fetch(self, index: Array | slice) -> "Rows":
+        """Some of the rows, in memory."""
+        return Rows(*[np.asarray(array[index]) for array in self if array is not None])
+
+    def few(self) -> "Rows":
+        return self.fetch(slice(None, None, len(self.X) // FEW_ROWS + 1))
+
 
 def check_values(rows: Rows, start: int) -> None:
     """Names the first row, counted from ``start``, that holds a value no kernel can take."""

@@ -65,8 +65,9 @@ class MetaModel(Model):
             proba[:, -1] = odds / (1 + odds)
         return Verdicts(best, -fused, fused > self.limit)
 
-    def is_stored(self, rows: Rows) -> Array:
-        return self.evidence(rows)[1][:, EVIDENCE.index("nearest_row")] < 1e-5
+    def stored_share(self, rows: Rows) -> float:
+        distances = self.evidence(rows.few())[1][:, EVIDENCE.index("nearest_row")]
+        return float(np.mean(distances < 1e-5))
 
     def arrays(self) -> dict[str, Any]:
         own = {"fits": self.fits, "limit": self.limit, "spread": self.spread}
@@ -141,7 +142,7 @@ class MetaRecognizer(Detector[MetaModel]):
         codes, _, doubts = classify(rows.X, codes, classes, self._stage("classifying"))
         warn(*doubts)
         chosen = _sample(codes, len(classes), most)
-        sample = Rows(*[np.asarray(array[chosen]) for array in rows if array is not None])
+        sample = rows.fetch(chosen)
         vectors, codes = _vectors(sample), codes[chosen]
         order = _distinct_rows(vectors, codes)
         vectors, codes, log_odds = vectors[order], codes[order], softmax(sample.X, None)[1][order]

@@ -28,9 +28,9 @@ class Model:
         """Scores a block of rows, and fills ``proba`` if it is given."""
         raise NotImplementedError
 
-    def is_stored(self, rows: Rows) -> Array:
-        """Which rows are training rows that the model has kept."""
-        return np.zeros(len(rows.X), bool)
+    def stored_share(self, rows: Rows) -> float:
+        """About how many of the rows are training rows that the model has kept."""
+        return 0.0
 
     def arrays(self) -> dict[str, Any]:
         """What the model file holds."""
