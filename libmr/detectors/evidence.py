@@ -1,5 +1,8 @@
 """How unusual a row's features are for its predicted class. MetaRecognizer fuses the answers."""
 
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +32,25 @@ def _starts(codes: Array) -> Array:
     return dense(np.searchsorted(codes, np.arange(codes[-1] + 2)), INDEX)
 
 
+def _residuals(means: Array, size: float, vectors: Array, codes: Array) -> Array:
+    residuals = means.take(codes, axis=0)
+    np.subtract(vectors, residuals, out=residuals)
+    residuals.clip(-FARTHEST * size, FARTHEST * size, out=residuals)
+    return np.multiply(residuals, 1 / size, out=np.empty(residuals.shape, vectors.dtype))
+
+
+def _by_blocks(change: Callable[..., Array], vectors: Array, *more: Array) -> Array:
+    """``change(vectors, *more)``, without temporaries of their size."""
+    return _chunks.map_blocks(
+        lambda _, out, *blocks: np.copyto(out, change(*blocks)),
+        [vectors, *more],
+        vectors.dtype,
+        vectors.shape[1:],
+        cost=vectors.shape[1],
+        threaded=False,
+    )
+
+
 class View:
     """Stored rows as offsets from their class means, whitened by the pooled covariance."""
 
@@ -37,25 +59,27 @@ class View:
         self.stored = StoredRows(rows)
 
     @classmethod
-    def fit(cls, vectors: Array, starts: Array) -> Self:
-        sizes = np.diff(starts)
-        means = np.add.reduceat(vectors, starts[:-1], dtype=FLOAT64) / sizes[:, None]
-        residuals = vectors - means.repeat(sizes, axis=0)
+    def fit(cls, vectors: Array, codes: Array) -> Self:
+        classes = _chunks.between(_starts(codes))
+        means = np.array([vectors[own].mean(axis=0, dtype=FLOAT64) for own in classes])
+        squares = _chunks.reduce_blocks(
+            lambda rows, own: np.square(rows - means[own]).sum(),
+            np.add,
+            [vectors, codes],
+            _chunks.BLOCK // vectors.shape[1] + 1,
+        )
         # Spread below float32's precision is rounding, not data.
-        size = max(float(residuals.std()), 1e-6 * float(np.abs(means).max())) or 1.0
-        residuals = (residuals / size).astype(vectors.dtype)
+        size = max(math.sqrt(squares / vectors.size), 1e-6 * float(np.abs(means).max())) or 1.0
+        residuals = _by_blocks(partial(_residuals, means, size), vectors, codes)
         whitening = fit_whitening(residuals, min(SHARED_RANK, *residuals.shape), SHARED_FLOOR)
-        return cls(size, means, whitening, whitening(residuals))
+        return cls(size, means, whitening, _by_blocks(whitening.__call__, residuals))
 
     def offsets(self, vectors: Array, codes: Array) -> Array:
-        residuals = self.means.take(codes, axis=0)
-        np.subtract(vectors, residuals, out=residuals)
-        residuals.clip(-FARTHEST * self.size, FARTHEST * self.size, out=residuals)
-        scaled = np.multiply(residuals, 1 / self.size, out=np.empty(residuals.shape, vectors.dtype))
-        return self.whitening(scaled)
+        return self.whitening(_residuals(self.means, self.size, vectors, codes))
 
     def storing(self, vectors: Array, codes: Array) -> Self:
-        return type(self)(self.size, self.means, self.whitening, self.offsets(vectors, codes))
+        rows = _by_blocks(self.offsets, vectors, codes)
+        return type(self)(self.size, self.means, self.whitening, rows)
 
     def nearest(self, offsets: Array, runs: list[tuple[slice, slice]], skip_twins: bool) -> Array:
         """For each run of offsets, the distances to the nearest of a run of stored rows."""
@@ -101,13 +125,13 @@ class FeatureEvidence:
     def fit(cls, vectors: Array, codes: Array) -> Self:
         """``codes`` is sorted and has every class."""
         starts = _starts(codes)
-        directions = View.fit(unit_rows(vectors), starts)
+        directions = View.fit(unit_rows(vectors), codes)
         # With the rank under the mean class size, the axes take less room than the rows.
         rank = min(CLASS_RANK, vectors.shape[1], len(vectors) // (len(starts) - 1))
         gains, axes = zip(
             *(fit_whitening(directions.rows[s], rank, CLASS_FLOOR) for s in _chunks.between(starts))
         )
-        return cls(starts, View.fit(vectors, starts), directions, np.array(gains), np.array(axes))
+        return cls(starts, View.fit(vectors, codes), directions, np.array(gains), np.array(axes))
 
     def storing(self, vectors: Array, codes: Array) -> Self:
         """The same means and whitenings, so the same scales, around other stored rows."""
