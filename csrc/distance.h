@@ -1,5 +1,5 @@
-/* Class means, and distances between vectors. Distances are sums of squared differences,
- * never differences of dot products, so small ones keep their digits. */
+/* Distances between vectors. They are sums of squared differences, never differences of dot
+ * products, so small ones keep their digits. */
 #pragma once
 #include "simd.h"
 
@@ -10,13 +10,12 @@
 
 /* False for NaN too. This is a kernel's first look at its rows, so it also fetches ahead. */
 INLINE bool in_range(const real *values, idx n) {
-    vec largest = vabs(load_first(values + n - n % LANES, n % LANES, 0)), poison = largest * 0;
+    mask inside = vabs(load_first(values + n - n % LANES, n % LANES, 0)) <= LARGEST_VALUE;
     for (idx i = 0; i + LANES <= n; i += LANES) {
         fetch_ahead(values + i, LOOK_AHEAD);
-        largest = vmax(largest, vabs(load(values + i)));
-        poison += load(values + i) * 0;
+        inside &= vabs(load(values + i)) <= LARGEST_VALUE;
     }
-    return !any(~(largest + poison <= LARGEST_VALUE));
+    return !any(~inside);
 }
 
 /* The sum of (a - b) ** 2. Without b, of a ** 2. */
@@ -51,125 +50,98 @@ INLINE real reciprocal_norm(const real *row, idx width) {
     return 0;
 }
 
-/* By lanes, the squared distances to `mean` from `row` and from `row * stretch`. */
-INLINE void gaps_to_mean(const real *row, real stretch, const real *mean, idx n, vec *plain,
-                         vec *stretched) {
-    vec sums[4] = {{0}};
-    idx i = 0;
-    for (; i + 2 * LANES <= n; i += 2 * LANES)
-        for (int j = 0; j < 2; j++) {
-            vec x = load(row + i + j * LANES), m = load(mean + i + j * LANES);
-            sums[j] += (x - m) * (x - m);
-            sums[j + 2] += (x * stretch - m) * (x * stretch - m);
-        }
-    for (; i < n; i += LANES) {
-        vec x = load_first(row + i, n - i, 0), m = load_first(mean + i, n - i, 0);
-        sums[0] += (x - m) * (x - m);
-        sums[2] += (x * stretch - m) * (x * stretch - m);
+/* By lanes, the squared distances to a mean from a row, and from that row times `stretch`. */
+struct gap {
+    vec plain, stretched;
+};
+
+INLINE struct gap add_gap(struct gap sum, vec row, real stretch, vec mean) {
+    vec plain = row - mean, stretched = row * stretch - mean;
+    return (struct gap){sum.plain + plain * plain, sum.stretched + stretched * stretched};
+}
+
+/* A row has `whole` full vectors, and then `rest` values, from 1 to LANES. */
+INLINE struct gap gap_to_mean(const real *row, real stretch, const real *mean, idx whole,
+                              idx rest) {
+    const struct gap none = {splat(-0.), splat(-0.)}; /* adding -0 compiles to nothing */
+    idx end = whole * LANES, i = 0;
+    struct gap even =
+        add_gap(none, load_first(row + end, rest, 0), stretch, load_first(mean + end, rest, 0));
+    struct gap odd = none;
+    for (; i + LANES < end; i += 2 * LANES) {
+        even = add_gap(even, load(row + i), stretch, load(mean + i));
+        odd = add_gap(odd, load(row + i + LANES), stretch, load(mean + i + LANES));
     }
-    *plain = sums[0] + sums[1];
-    *stretched = sums[2] + sums[3];
+    if (i < end)
+        even = add_gap(even, load(row + i), stretch, load(mean + i));
+    return (struct gap){even.plain + odd.plain, even.stretched + odd.stretched};
 }
 
-enum { MOST_ROWS = 64 };
+enum { MOST_ROWS = 64, MOST_GAPS = 64 };
 
-/* The sums of LANES vectors, which is far cheaper than one at a time. */
-INLINE vec sum_each(vec *vectors) {
-#pragma GCC unroll 4
-    for (int n = LANES / 2; n; n /= 2)
-#pragma GCC unroll 8
-        for (int i = 0; i < n; i++)
-            vectors[i] = add_neighbours(vectors[2 * i], vectors[2 * i + 1]);
-    return vectors[0];
+/* Pairs of a row and a mean, whose gaps have yet to be summed across lanes. */
+struct gaps {
+    vec plain[MOST_GAPS], stretched[MOST_GAPS];
+    real norms[MOST_GAPS]; /* of the mean, or 0 for a zero row */
+};
+
+/* The cosine distance is half the squared distance between the two at unit length. */
+static void gaps_to_distances(struct gaps *gaps, idx n, const struct class_means *means,
+                              double *out) {
+    ALIGNED real euclidean[MOST_GAPS], cosine[MOST_GAPS];
+    for (idx j = n; j < whole_vectors(n); j++)
+        gaps->plain[j] = gaps->stretched[j] = splat(0);
+    for (idx j = 0; j < n; j += LANES) {
+        vec norm = load_first(gaps->norms + j, n - j, 0), chords = sum_each(gaps->stretched + j);
+        store(euclidean + j, vsqrt(sum_each(gaps->plain + j)));
+        store(cosine + j, choose(norm == 0, splat(1), chords / (2 * norm * norm)));
+    }
+    const double euclidean_weight = means->euclidean_weight, cosine_weight = means->cosine_weight;
+    for (idx j = 0; j < n; j++)
+        out[j] = euclidean_weight * euclidean[j] + cosine_weight * cosine[j];
 }
 
-/* The distances from each of n <= MOST_ROWS rows to the means of its `per_row` codes. The
- * cosine distance is half the squared distance between the two at unit length.
+INLINE void measure_rows(const real *rows, const real *per_norm, idx n, const idx *codes,
+                         idx per_row, const struct class_means *means, idx whole, double *out) {
+    const idx width = means->width, rest = width - whole * LANES;
+    const real *vectors = means->vectors;
+    struct gaps gaps;
+    idx count = 0;
+    for (idx i = 0; i < n; i++)
+        for (idx rank = 0; rank < per_row; rank++) {
+            idx code = greater(*codes++, 0);
+            real norm = means->norms[code];
+            struct gap gap = gap_to_mean(rows + i * width, per_norm[i] * norm,
+                                         vectors + code * width, whole, rest);
+            gaps.plain[count] = gap.plain;
+            gaps.stretched[count] = gap.stretched;
+            gaps.norms[count] = per_norm[i] ? norm : 0;
+            if (++count == MOST_GAPS) {
+                gaps_to_distances(&gaps, count, means, out);
+                out += count, count = 0;
+            }
+        }
+    gaps_to_distances(&gaps, count, means, out);
+}
+
+/* The distances from each of n <= MOST_ROWS rows to the means of its `per_row` codes.
  * Returns false if a row is out of range. */
 static bool distances_to_means(const void *vectors, idx n, const idx *codes, idx per_row,
                                const struct class_means *means, double *out) {
     const real *rows = vectors;
-    const idx width = means->width;
     real per_norm[MOST_ROWS];
     for (idx i = 0; i < n; i++)
-        if (isnan(per_norm[i] = reciprocal_norm(rows + i * width, width)))
+        if (isnan(per_norm[i] = reciprocal_norm(rows + i * means->width, means->width)))
             return false;
-
-    for (idx first = 0, row = 0, rank = 0; first < n * per_row; first += LANES) {
-        idx count = lesser(LANES, n * per_row - first);
-        vec plain[LANES], stretched[LANES];
-        real norms[LANES] = {0};
-        for (idx j = 0; j < count; j++) {
-            idx code = greater(codes[first + j], 0);
-            real norm = means->norms[code];
-            gaps_to_mean(rows + row * width, per_norm[row] * norm,
-                         (const real *)means->vectors + code * width, width, plain + j,
-                         stretched + j);
-            norms[j] = per_norm[row] ? norm : 0;
-            if (++rank == per_row)
-                rank = 0, row++;
-        }
-        for (idx j = count; j < LANES; j++)
-            plain[j] = stretched[j] = splat(0);
-        vec euclidean = vsqrt(sum_each(plain)), chords = sum_each(stretched), norm = load(norms);
-        double wide[2][LANES];
-        store_wide(wide[0], euclidean);
-        store_wide(wide[1], choose(norm == 0, splat(1), chords / (2 * norm * norm)));
-        for (idx j = 0; j < count; j++)
-            out[first + j] =
-                means->euclidean_weight * wide[0][j] + means->cosine_weight * wide[1][j];
-    }
+    /* Short rows get copies with no inner loop, whose upkeep would outweigh their sums. */
+    idx whole = (means->width - 1) / LANES;
+    if (whole == 0)
+        measure_rows(rows, per_norm, n, codes, per_row, means, 0, out);
+    else if (whole == 1)
+        measure_rows(rows, per_norm, n, codes, per_row, means, 1, out);
+    else
+        measure_rows(rows, per_norm, n, codes, per_row, means, whole, out);
     return true;
-}
-
-INLINE void fetch_doubles_ahead(const void *at, idx bytes) {
-    for (size_t line = 0; line < sizeof(doubles); line += CACHE_LINE)
-        fetch_ahead(at, bytes + line);
-}
-
-/* Adds each row to sums[code]. Rows with a negative code are skipped. */
-static void add_class_sums(const void *rows, const idx *codes, idx n, idx width, double *sums) {
-    for (idx i = 0; i < n; i++) {
-        if (codes[i] < 0)
-            continue;
-        const real *restrict row = (const real *)rows + i * width;
-        double *restrict sum = sums + codes[i] * width;
-        idx j = 0, to_next = (codes[lesser(i + 1, n - 1)] - codes[i]) * width * sizeof(double);
-        for (; j + LANES <= width; j += LANES) {
-            fetch_ahead(row + j, LOOK_AHEAD);
-            fetch_doubles_ahead(sum + j, to_next);
-            doubles total;
-            memcpy(&total, sum + j, sizeof total);
-            total += __builtin_convertvector(load(row + j), doubles);
-            memcpy(sum + j, &total, sizeof total);
-        }
-        for (; j < width; j++)
-            sum[j] += row[j];
-    }
-}
-
-/* Each row's distance to the float64 mean of its class, in float64 because a fit follows.
- * A row with a negative code gets a number that means nothing. */
-static enum outcome own_distances(const void *rows, const idx *codes, idx n,
-                                  const struct class_means *wide_means, double *out) {
-    idx width = wide_means->width, together = greater(lesser(1024 / width, MOST_ROWS), 1);
-    double *wide = reserve(whole_vectors(together * width) * sizeof(double));
-    if (!wide)
-        return NO_MEMORY;
-    bool sound = true;
-    for (idx first = 0; first < n && sound; first += together) {
-        const real *block = (const real *)rows + first * width;
-        idx count = lesser(together, n - first);
-        idx to_mean = codes[first] * width * sizeof(double);
-        for (idx j = 0; j < count * width; j += LANES) {
-            fetch_ahead(block + j, LOOK_AHEAD);
-            fetch_doubles_ahead(wide_means->vectors, to_mean + j * sizeof(double));
-            store_wide(wide + j, load_first(block + j, count * width - j, 0));
-        }
-        sound = F64.distances_to_means(wide, count, codes + first, 1, wide_means, out + first);
-    }
-    release(wide);
-    return sound ? DONE : OUT_OF_RANGE;
 }
 
 /* Writes each row at unit length, padded with zeros to out_width. A zero row has no

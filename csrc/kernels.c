@@ -32,6 +32,7 @@ USE_FEATURES("avx2,fma,bmi,bmi2,popcnt")
 #define F64 TABLE(TARGET, 64)
 extern const struct kernels F32, F64;
 
+#include "class_means.h"
 #include "distance.h"
 #include "openmax.h"
 #include "tails.h"

@@ -165,16 +165,19 @@ static void softmax_rows(idx count, struct workspace *w, struct verdicts out) {
         row[classes] = w->unknown[i];
     }
     real rival[MOST_ROWS];
-    for (idx i = 0; i < count; i++)
-        rival[i] = row_max(w->revised + i * stride, stride);
     for (idx i = 0; i < count; i++) {
         real *row = w->revised + i * stride;
+        rival[i] = row_max(row, stride);
+        for (idx j = 0; j < stride; j += LANES)
+            store(row + j, load(row + j) - rival[i]);
+    }
+    /* A pass of its own, so that the CPU overlaps the exps of short rows. */
+    for (idx j = 0; j < count * stride; j += LANES)
+        store(w->revised + j, vexp_nonpositive(load(w->revised + j)));
+    for (idx i = 0; i < count; i++) {
         vec sum = {0};
-        for (idx j = 0; j < stride; j += LANES) {
-            vec weight = vexp_nonpositive(load(row + j) - rival[i]);
-            store(row + j, weight);
-            sum += weight;
-        }
+        for (idx j = 0; j < stride; j += LANES)
+            sum += load(w->revised + i * stride + j);
         rest[i] = sum_of(sum);
     }
     for (idx i = 0; i < count; i += LANES)

@@ -17,7 +17,6 @@ typedef uint32_t word;
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef integer mask __attribute__((vector_size(VECTOR_BYTES))); /* what comparisons give */
 typedef word words __attribute__((vector_size(VECTOR_BYTES)));
-typedef double doubles __attribute__((vector_size(VECTOR_BYTES * BY_WIDTH(2, 1))));
 
 enum {
     LANES = VECTOR_BYTES / sizeof(real),
@@ -51,11 +50,6 @@ INLINE vec load(const real *from) {
 }
 
 INLINE void store(real *to, vec v) { memcpy(to, &v, sizeof v); }
-
-INLINE void store_wide(double *to, vec v) {
-    doubles wide = __builtin_convertvector(v, doubles);
-    memcpy(to, &wide, sizeof wide);
-}
 
 /* Asks for memory that will be read soon. The CPU's own look-ahead stalls whenever a kernel
  * turns to data in cache. An address past the array's end is harmless. */
@@ -154,7 +148,8 @@ INLINE vec load_first(const real *from, idx n, real fill) {
 #if VECTOR_BYTES == 64
     return X86(mask_loadu)(splat(fill), (1u << n) - 1, from);
 #elif VECTOR_BYTES == 32
-    return choose(first_lanes(n), X86(maskload)(from, (__m256i)first_lanes(n)), splat(fill));
+    vec v = X86(maskload)(from, (__m256i)first_lanes(n));
+    return (vec)((mask)v | (~first_lanes(n) & (mask)splat(fill)));
 #else
     vec v = splat(fill);
     for (int i = 0; i < LANES - 1; i++)
@@ -213,18 +208,35 @@ INLINE int store_where_above(real *to, vec v, vec a, vec b) {
 #endif
 }
 
-/* The sums of neighbouring lanes: those of a, then those of b. */
-INLINE vec add_neighbours(vec a, vec b) {
+/* One round of sum_each. With AVX2 only the last crosses between halves, which is slow. */
+INLINE vec add_neighbours(vec a, vec b, bool last) {
+    (void)last;
 #if VECTOR_BYTES == 64
     mask even = 2 * lane_numbers();
     return X86(permutex2var)(a, (__m512i)even, b) + X86(permutex2var)(a, (__m512i)(even + 1), b);
 #elif VECTOR_BYTES == 32
-    return (vec)_mm256_permute4x64_pd((__m256d)X86(hadd)(a, b), 0xd8);
+    if (last)
+        return X86(permute2f128)(a, b, 0x20) + X86(permute2f128)(a, b, 0x31);
+    return X86(shuffle)(a, b, BY_WIDTH(0x88, 0)) + X86(shuffle)(a, b, BY_WIDTH(0xdd, 15));
 #elif REAL_BITS == 32
     return (vec){a[0], a[2], b[0], b[2]} + (vec){a[1], a[3], b[1], b[3]};
 #else
     return (vec){a[0], b[0]} + (vec){a[1], b[1]};
 #endif
+}
+
+/* The sums of LANES vectors, which is far cheaper than one at a time. */
+INLINE vec sum_each(const vec *vectors) {
+    vec sums[LANES];
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++)
+        sums[i] = vectors[i];
+#pragma GCC unroll 4
+    for (int n = LANES / 2; n; n /= 2)
+#pragma GCC unroll 8
+        for (int i = 0; i < n; i++)
+            sums[i] = add_neighbours(sums[2 * i], sums[2 * i + 1], n == 1);
+    return sums[0];
 }
 
 INLINE vec vadd(vec a, vec b) { return a + b; }

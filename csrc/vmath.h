@@ -43,18 +43,26 @@ INLINE vec one_minus_exp(vec x) {
     return (1 - power) - power * p;
 }
 
-/* log(q) for a positive, finite, normal q. Near 1, where q has lost digits,
- * the result comes from the caller's own q - 1. */
-INLINE vec log_near_one(vec q, vec q_minus_one) {
-    static const real atanh_series[] = {2.,      2. / 3,  2. / 5,  2. / 7,  2. / 9,
-                                        2. / 11, 2. / 13, 2. / 15, 2. / 17, 2. / 19};
+/* Finds n and s with log(q) = n log(2) + 2 atanh(s), for a positive, finite, normal q. Near 1,
+ * where q has lost digits, s comes from the caller's own q - 1. */
+INLINE vec log_parts(vec q, vec q_minus_one, vec *n) {
     const words one = (words)splat(1), root_half = (words)splat((real)0.70710678118654752);
     words field = ((words)q + (one - root_half)) >> MANTISSA_BITS;
-    vec exponent = (vec)(field | (words)splat(ROUNDER)) - (ROUNDER + EXPONENT_BIAS);
+    *n = (vec)(field | (words)splat(ROUNDER)) - (ROUNDER + EXPONENT_BIAS);
     vec mantissa = (vec)((words)q + one - (field << MANTISSA_BITS));
-    vec r = choose(exponent == 0, q_minus_one, mantissa - 1);
-    vec s = r / (r + 2);
-    return s * polynomial(s * s, atanh_series, BY_WIDTH(4, 10)) + exponent * LN2;
+    vec r = choose(*n == 0, q_minus_one, mantissa - 1);
+    return r / (r + 2);
+}
+
+INLINE vec log_from_parts(vec n, vec s) {
+    static const real atanh_series[] = {2.,      2. / 3,  2. / 5,  2. / 7,  2. / 9,
+                                        2. / 11, 2. / 13, 2. / 15, 2. / 17, 2. / 19};
+    return s * polynomial(s * s, atanh_series, BY_WIDTH(4, 10)) + n * LN2;
+}
+
+INLINE vec log_near_one(vec q, vec q_minus_one) {
+    vec n, s = log_parts(q, q_minus_one, &n);
+    return log_from_parts(n, s);
 }
 
 INLINE vec vlog(vec q) { return log_near_one(q, q - 1); }

@@ -4,8 +4,8 @@
 #include "vmath.h"
 #include "weibull_scalar.h"
 
-/* Log, exp and expm1 run as separate passes over this many values: short loops overlap
- * in the CPU where one long loop would wait. */
+/* The two halves of log, then exp and expm1, run as separate passes over this many values:
+ * short loops overlap in the CPU where one long loop would wait. */
 enum { PASS = 256 };
 
 /* A fit, folded for scoring. ORIGIN is the value of sign * x at which t = 0, and CENTRE
@@ -72,13 +72,17 @@ INLINE void score_pass(enum weibull_function function, const real *terms, idx st
     const vec infinity = splat(INFINITY);
     ALIGNED real z[PASS], log_q[PASS];
     for (idx i = 0; i < n; i += LANES) {
-        vec v = load_first(x + i, n - i, 0) * TERM(SIGN);
+        vec v = load_first(x + i, n - i, 0) * TERM(SIGN), power;
         vec q = (v - TERM(ORIGIN) - TERM(ORIGIN_REST)) * TERM(PER_SCALE);
-        vec logarithm = log_near_one(q, (v - TERM(CENTRE) - TERM(CENTRE_REST)) * TERM(PER_SCALE));
-        logarithm = choose(q <= 0, -infinity, choose(q < infinity, logarithm, q));
+        vec s = log_parts(q, (v - TERM(CENTRE) - TERM(CENTRE_REST)) * TERM(PER_SCALE), &power);
+        store(z + i, s);
+        /* s is finite for any q, so the power alone carries a limit or a NaN through. */
+        store(log_q + i, choose(q <= 0, -infinity, choose(q < infinity, power, q)));
+    }
+    for (idx i = 0; i < n; i += LANES) {
+        vec logarithm = log_from_parts(load(log_q + i), load(z + i));
+        store(log_q + i, logarithm);
         store(z + i, logarithm * TERM(SHAPE));
-        if (function == PDF)
-            store(log_q + i, logarithm);
     }
     if (function == PDF) {
         for (idx i = 0; i < n; i += LANES) {
@@ -129,12 +133,18 @@ static void score_by_index(enum weibull_function function, const struct fit *fit
     ALIGNED real terms[TERMS * STRIDE];
     for (idx first = 0; first < n; first += PASS) {
         idx count = lesser(PASS, n - first);
-        for (idx j = 0; j < whole_vectors(count); j++) {
-            idx own = which[first + lesser(j, count - 1)];
-            if (!folded)
-                fold(fits + own, terms + j, STRIDE);
-            for (int term = 0; folded && term < TERMS; term++)
-                terms[term * STRIDE + j] = folded[own * TERMS + term];
+        for (idx j = 0; j < whole_vectors(count); j += LANES) {
+            idx own[LANES];
+            for (idx lane = 0; lane < LANES; lane++)
+                own[lane] = which[first + lesser(j + lane, count - 1)];
+            for (idx lane = 0; !folded && lane < LANES; lane++)
+                fold(fits + own[lane], terms + j + lane, STRIDE);
+            for (int term = 0; folded && term < TERMS; term++) {
+                vec v = {0};
+                for (idx lane = 0; lane < LANES; lane++)
+                    v[lane] = folded[own[lane] * TERMS + term];
+                store(terms + term * STRIDE + j, v);
+            }
         }
         score_with_table(function, terms, STRIDE, PASS, x + first, count, out + first);
     }

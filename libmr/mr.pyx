@@ -31,12 +31,13 @@ tabulate_w_scores()
 # translate amount, small score, scores to drop.
 cdef object BINARY = struct.Struct("<6didiiidi")
 cdef str TEXT = "%.21e %.21e  %.21e %.21e %.21e %.21e  %d %.21e %d %d %d %.21e %d\n"
+cdef object LARGEST_INT = INT_MAX  # boxed once, not for every new MR
 
 
 cdef int whole(value, str name, int least) except -1:
-    if type(value) is int and least <= value <= INT_MAX:
+    if type(value) is int and least <= value <= LARGEST_INT:
         return value
-    return as_count(value, name, least, INT_MAX)
+    return as_count(value, name, least, LARGEST_INT)
 
 
 cdef double as_sign(value) except 0:

@@ -50,7 +50,7 @@ def test_agrees_with_the_literal_algorithm(options, on_features, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("classes", [2, 7, 15, 16, 17, 33, 130])
+@pytest.mark.parametrize("classes", [2, 4, 5, 7, 8, 9, 15, 16, 17, 33, 130])
 @pytest.mark.parametrize("alpha", [10, 40])
 def test_any_number_of_classes(classes, alpha, dtype):
     train = network(12 * classes, classes, 70, dtype=dtype)
