@@ -2,8 +2,8 @@
 #pragma once
 #include "distance.h"
 
-/* The values in a cache line of floats. GCC widens a plain loop over them in registers, but
- * sends a vector type of double width through the stack. */
+/* The values in a cache line of floats. GCC widens a plain loop over them in registers if it is
+ * kept from unrolling it first, but sends a vector type of double width through the stack. */
 enum { RUN = CACHE_LINE / sizeof(float) };
 
 INLINE void fetch_run_ahead(const real *row, const double *wide, idx wide_ahead) {

@@ -148,7 +148,7 @@ INLINE vec load_first(const real *from, idx n, real fill) {
 #if VECTOR_BYTES == 64
     return X86(mask_loadu)(splat(fill), (1u << n) - 1, from);
 #elif VECTOR_BYTES == 32
-    vec v = X86(maskload)(from, (__m256i)first_lanes(n));
+    vec v = X86(maskload)(from, (__m256i)first_lanes(n)); /* 0 in the other lanes */
     return (vec)((mask)v | (~first_lanes(n) & (mask)splat(fill)));
 #else
     vec v = splat(fill);

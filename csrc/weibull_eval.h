@@ -70,19 +70,20 @@ INLINE void score_pass(enum weibull_function function, const real *terms, idx st
         return;
     }
     const vec infinity = splat(INFINITY);
-    ALIGNED real z[PASS], log_q[PASS];
+    ALIGNED real ratios[PASS], powers[PASS], log_q[PASS], z[PASS];
     for (idx i = 0; i < n; i += LANES) {
         vec v = load_first(x + i, n - i, 0) * TERM(SIGN), power;
         vec q = (v - TERM(ORIGIN) - TERM(ORIGIN_REST)) * TERM(PER_SCALE);
         vec s = log_parts(q, (v - TERM(CENTRE) - TERM(CENTRE_REST)) * TERM(PER_SCALE), &power);
-        store(z + i, s);
+        store(ratios + i, s);
         /* s is finite for any q, so the power alone carries a limit or a NaN through. */
-        store(log_q + i, choose(q <= 0, -infinity, choose(q < infinity, power, q)));
+        store(powers + i, choose(q <= 0, -infinity, choose(q < infinity, power, q)));
     }
     for (idx i = 0; i < n; i += LANES) {
-        vec logarithm = log_from_parts(load(log_q + i), load(z + i));
-        store(log_q + i, logarithm);
+        vec logarithm = log_from_parts(load(powers + i), load(ratios + i));
         store(z + i, logarithm * TERM(SHAPE));
+        if (function == PDF)
+            store(log_q + i, logarithm);
     }
     if (function == PDF) {
         for (idx i = 0; i < n; i += LANES) {
@@ -122,6 +123,25 @@ static void score_with_table(enum weibull_function function, const real *terms, 
         score_pass(function, terms + i % period, stride, 1, x + i, lesser(PASS, n - i), out + i);
 }
 
+/* A vector of each term, for the first n fits of `which`. Spare lanes repeat the last. */
+INLINE void gather_terms(const struct fit *fits, const real *folded, const idx *which, idx n,
+                         real *terms, idx stride) {
+    idx own[LANES];
+    for (idx lane = 0; lane < LANES; lane++)
+        own[lane] = which[lesser(lane, n - 1)];
+    if (!folded) {
+        for (idx lane = 0; lane < LANES; lane++)
+            fold(fits + own[lane], terms + lane, stride);
+        return;
+    }
+    for (int term = 0; term < TERMS; term++) {
+        vec v = {0};
+        for (idx lane = 0; lane < LANES; lane++)
+            v[lane] = folded[own[lane] * TERMS + term];
+        store(terms + term * stride, v);
+    }
+}
+
 /* Value i meets fits[which[i]]. */
 static void score_by_index(enum weibull_function function, const struct fit *fits, idx n_fits,
                            const idx *which, const real *x, idx n, real *out) {
@@ -133,19 +153,8 @@ static void score_by_index(enum weibull_function function, const struct fit *fit
     ALIGNED real terms[TERMS * STRIDE];
     for (idx first = 0; first < n; first += PASS) {
         idx count = lesser(PASS, n - first);
-        for (idx j = 0; j < whole_vectors(count); j += LANES) {
-            idx own[LANES];
-            for (idx lane = 0; lane < LANES; lane++)
-                own[lane] = which[first + lesser(j + lane, count - 1)];
-            for (idx lane = 0; !folded && lane < LANES; lane++)
-                fold(fits + own[lane], terms + j + lane, STRIDE);
-            for (int term = 0; folded && term < TERMS; term++) {
-                vec v = {0};
-                for (idx lane = 0; lane < LANES; lane++)
-                    v[lane] = folded[own[lane] * TERMS + term];
-                store(terms + term * STRIDE + j, v);
-            }
-        }
+        for (idx j = 0; j < count; j += LANES)
+            gather_terms(fits, folded, which + first + j, count - j, terms + j, STRIDE);
         score_with_table(function, terms, STRIDE, PASS, x + first, count, out + first);
     }
     free(folded);
