@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import network
 
 from libmr import EVM
+from libmr.detectors.neighbors import _scaled
 
 pytestmark = pytest.mark.usefixtures("target")
 
@@ -106,3 +107,12 @@ def test_agrees_with_the_evm_package_running_on_our_mr(distance, cover, processe
     expected = [list(map(max, row)) for row in theirs.probabilities(test, parallel=processes)]
     ours = EVM(30, distance, cover_threshold=cover).fit(train, y)
     assert_allclose(ours.inclusion(test), expected, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("limit", ["smallest_subnormal", "tiny", "eps", "max"])
+def test_rescaling_is_exact_at_the_limits(dtype, limit):
+    rows = np.random.default_rng(0).uniform(-1, 1, (20, 7)).astype(dtype)
+    rows *= getattr(np.finfo(dtype), limit)
+    exponent = -np.frexp(np.abs(rows).max())[1].item()
+    assert_array_equal(_scaled(rows, exponent), np.ldexp(rows, exponent), strict=True)

@@ -21,7 +21,9 @@ def number_items(cnp.ndarray items):
             for i in range(count):
                 find_slot(slots, bits, data, size, first, first[i])[0] = i + 1
             while done < n and count < <idx>1 << (bits - 2):
-                slot = find_slot(slots, bits, data, size, first, done)
+                # A constant size gives the usual labels a copy with no loops over bytes.
+                slot = (find_slot(slots, bits, data, 8, first, done) if size == 8
+                        else find_slot(slots, bits, data, size, first, done))
                 if slot[0] == 0:
                     first[count] = done
                     count += 1

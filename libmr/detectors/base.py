@@ -217,7 +217,7 @@ class Detector(Estimator, Generic[M]):
             best, scores, unknown_wins = verdicts
             if reject:
                 rejected = scores < cutoff
-                best = np.where(rejected if calibrated else rejected | unknown_wins, -1, best)
+                np.putmask(best, rejected if calibrated else rejected | unknown_wins, -1)
             return answers.take(best)
 
         rows = self._read(state.layout, X, features)

@@ -29,6 +29,13 @@ def unit_rows(vectors: Array, padding: int = 0, zero_column: int = 0) -> Array:
     raise Unusable
 
 
+def _scaled(values: Array, exponent: int) -> Array:
+    """``np.ldexp``, which is slow without AVX-512. One factor alone could overflow."""
+    scaled = values * 2.0 ** (exponent // 2)
+    scaled *= 2.0 ** (exponent - exponent // 2)
+    return scaled
+
+
 class Queries(NamedTuple):
     vectors: Array
     operand: Array
@@ -69,7 +76,7 @@ class StoredRows:
             self.exponent = math.frexp(sizes.max())[1]
             uneven = np.median(sizes) < 1e-6 * sizes.max()
             dtype = FLOAT64 if uneven else result_type(rows)
-            self.vectors = np.ldexp(dense(rows, dtype), -self.exponent)
+            self.vectors = _scaled(dense(rows, dtype), -self.exponent)
             self.unit = 2.0**self.exponent
         self.centre = self.vectors.mean(axis=0, dtype=FLOAT64).astype(self.vectors.dtype)
         # The product's rounding error, relative to the two squared norms.
@@ -88,7 +95,7 @@ class StoredRows:
         else:
             wide = np.promote_types(result_type(queries), self.vectors.dtype)
             with np.errstate(over="ignore"):
-                vectors = np.ldexp(dense(queries, wide), -self.exponent)
+                vectors = _scaled(dense(queries, wide), -self.exponent)
             vectors.clip(-FARTHEST, FARTHEST, out=vectors)
         vectors = dense(vectors, self.vectors.dtype)
         return Queries(vectors, _core.product_operand(vectors, self.centre, 1 - self.error))
