@@ -14,7 +14,7 @@ except ModuleNotFoundError as error:
     ) from None
 
 from . import losses, metrics, plot
-from ._chunks import get_num_threads, set_num_threads
+from ._blocks import get_num_threads, set_num_threads
 from .detectors import EVM, Detector, MaxSoftmax, MetaRecognizer, OpenMax
 from .errors import FitError, FitWarning, NotFittedError
 from .fitting import fit_high, fit_low

@@ -5,7 +5,6 @@ import numbers
 import os
 import sys
 from collections.abc import Collection
-from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -118,13 +117,10 @@ def frozen(array: Array) -> Array:
 
 
 def _memory_limit() -> float:
-    limit = math.inf
-    # Windows has neither source, but does not overcommit, so there NumPy refuses.
-    with suppress(AttributeError, OSError, ValueError):
-        limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        with open("/sys/fs/cgroup/memory.max", encoding="ascii") as container:
-            limit = min(limit, int(container.read()))
-    return limit
+    # Windows has no sysconf, but does not overcommit, so there NumPy refuses.
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def require_memory(size: int, what: str) -> None:

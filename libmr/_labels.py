@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _chunks, _core
+from . import _blocks, _core
 from ._arrays import INDEX, Array, ArrayLike, as_array, dense, is_lazy
 from .errors import InputTypeError
 
@@ -100,6 +100,13 @@ def matches(labels: Array, label: Any) -> Array:
     return np.zeros(len(labels), bool) if isinstance(label, str) else labels == label
 
 
+def is_unknown(labels: Array, unknown_label: Any = -1) -> Array:
+    """With the default ``unknown_label`` any negative number is unknown; with another, it alone."""
+    if not isinstance(unknown_label, str) and unknown_label == -1 and not is_text(labels):
+        return labels < 0
+    return matches(labels, unknown_label)
+
+
 def _number(labels: Array) -> tuple[Array, Array]:
     """The distinct labels in no order, and each label's place among them."""
     if labels.dtype.kind == "O":
@@ -128,7 +135,7 @@ def _merge_counts(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array
 
 def count(labels: Array) -> tuple[Array, Array]:
     """The distinct labels, sorted, and how often each occurs."""
-    return _chunks.reduce_blocks(_count_block, _merge_counts, [labels])
+    return _blocks.reduce_blocks(_count_block, _merge_counts, [labels])
 
 
 def encode(distinct: Array, labels: Array) -> Array:
@@ -143,3 +150,16 @@ def encode(distinct: Array, labels: Array) -> Array:
     present, codes = _number(labels)
     places = np.minimum(distinct.searchsorted(present), last)
     return np.where(distinct[places] == present, places, -1).take(codes)
+
+
+def class_codes(classes: Array, labels: Array, unknown_label: Any, name: str) -> Array:
+    """Like ``encode``, for labels that an unknown label may have turned into another kind."""
+    if is_text(labels) == is_text(classes):
+        return encode(classes, labels)
+    if is_unknown(labels, unknown_label).all():
+        return np.full(len(labels), -1)
+    if is_text(labels) and isinstance(unknown_label, str):
+        # NumPy has made text of integer classes that were mixed with that label.
+        names = classes.astype(str)
+        return np.append(names.argsort(), -1)[encode(np.sort(names), labels)]
+    raise ValueError(f"of {name} and classes_, one holds text and one numbers; use one kind")

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from . import _chunks, _core
+from . import _blocks, _core
 from ._arrays import FLOAT64, INDEX, Array, dense, is_lazy, result_type
 
 
@@ -21,7 +21,7 @@ def score(function: int, table: Array, which: Array | None, x: Array, out: Array
         padded = table.reshape((1,) * (x.ndim + 1 - table.ndim) + table.shape)
         return score(function, np.moveaxis(padded.T, 0, -1), None, x.T, None).T
 
-    def work(index: _chunks.Index, result: Array, block: Array) -> None:
+    def work(index: _blocks.Index, result: Array, block: Array) -> None:
         fits, repeat, chosen = table, 1, None
         if which is None:
             fits, repeat = _fits_for_block(table, index)
@@ -38,7 +38,7 @@ def score(function: int, table: Array, which: Array | None, x: Array, out: Array
             with np.errstate(over="ignore"):
                 result[...] = scores
 
-    return _chunks.map_blocks(work, [x], dtype, lead=x.ndim, cost=2, out=out)
+    return _blocks.map_blocks(work, [x], dtype, lead=x.ndim, cost=2, out=out)
 
 
 def _broadcast(x: Array, batch_shape: tuple[int, ...]) -> Array:
@@ -73,13 +73,13 @@ def _overlap_unsafely(x: Array, out: Array) -> bool:
     return not same_places and np.may_share_memory(x, out)
 
 
-def _for_block(array: Array, batch_ndim: int, index: _chunks.Index) -> Array:
+def _for_block(array: Array, batch_ndim: int, index: _blocks.Index) -> Array:
     """The part of a batch that broadcasts against one block of the result."""
     own = zip(index[len(index) - batch_ndim :], array.shape)
     return array[tuple(part if size > 1 else slice(None) for part, size in own)]
 
 
-def _fits_for_block(records: Array, index: _chunks.Index) -> tuple[Array, int]:
+def _fits_for_block(records: Array, index: _blocks.Index) -> tuple[Array, int]:
     """A block's fits in the order in which its values meet them, and how often each repeats."""
     if records.ndim == 1:
         return records, 1

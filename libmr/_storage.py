@@ -3,20 +3,24 @@
 Pickles hold the same arrays, so they stay readable for as long as the files do.
 """
 
+import copy
+import errno
+import json
 import math
 import os
+import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import Any, TypeAlias
+from contextlib import contextmanager, nullcontext, suppress
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
 from ._arrays import Array, DType, dense
 
-FilePath: TypeAlias = str | os.PathLike[str]
+FilePath: TypeAlias = str | os.PathLike[str] | IO[bytes]
 Header: TypeAlias = tuple[tuple[int, ...], DType]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def stamped(kind: str, arrays: Mapping[str, Any]) -> dict[str, Array]:
@@ -24,11 +28,31 @@ def stamped(kind: str, arrays: Mapping[str, Any]) -> dict[str, Array]:
     return {name: np.asarray(value) for name, value in entries.items()}
 
 
+def _checksum(array: Array) -> int:
+    header = f"{array.dtype.str}{array.shape}".encode()
+    return zlib.crc32(np.ascontiguousarray(array).data, zlib.crc32(header))
+
+
 def write(path: FilePath, arrays: Mapping[str, Any]) -> None:
+    """Writes the arrays with a list of their checksums, so that none can go missing unnoticed."""
+    checksums = json.dumps({name: _checksum(array) for name, array in arrays.items()})
+    arrays = {**arrays, "checksums": np.array(checksums.encode())}
+    if isinstance(path, str | bytes | os.PathLike):
+        _replace_file(path, arrays)
+    else:
+        np.savez(path, **arrays)
+
+
+def _replace_file(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> None:
     """Replaces the file in one step, so that a save that fails leaves the old one."""
     target = os.path.realpath(os.fsdecode(path))
     if os.path.exists(target) and not os.path.isfile(target):
         raise OSError(f"cannot save to {os.fsdecode(path)!r}: it is not a regular file")
+    # A rename asks only the folder for permission.
+    if os.path.exists(target) and not (
+        os.access(target, os.W_OK) and os.stat(target).st_mode & 0o222
+    ):
+        raise PermissionError(errno.EACCES, "the file is read-only", os.fspath(path))
     draft = os.path.join(os.path.dirname(target), f".libmr-{os.urandom(8).hex()}.tmp")
     try:
         with open(draft, "xb") as file:
@@ -61,7 +85,7 @@ class Stored:
                 f"up to {FORMAT_VERSION}; upgrade libmr"
             )
         require(version >= 1, f"the format version is {version}")
-        self.kind = str(self.take("kind", "U", ()))
+        self.version, self.kind = version, str(self.take("kind", "U", ()))
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> "Stored":
@@ -69,6 +93,20 @@ class Stored:
 
     def __contains__(self, name: str) -> bool:
         return name in self._headers
+
+    def names(self) -> list[str]:
+        return list(self._headers)
+
+    def within(self, prefix: str) -> "Stored":
+        """The arrays whose names start with ``prefix``, without it."""
+        part = copy.copy(self)
+        part._headers = {
+            name.removeprefix(prefix): header
+            for name, header in self._headers.items()
+            if name.startswith(prefix)
+        }
+        part._read = lambda name: self._read(prefix + name)
+        return part
 
     def shape(self, name: str) -> tuple[int, ...]:
         require(name in self, f"{name} is missing")
@@ -117,7 +155,6 @@ def require(sound: Any, fault: str) -> None:
 def opened(path: FilePath) -> Iterator[Stored]:
     """The file's arrays. Whatever is wrong with them leaves as a ``ValueError``."""
     import zipfile
-    import zlib
     from tokenize import TokenError
 
     def header(member: zipfile.ZipInfo) -> Header:
@@ -136,20 +173,37 @@ def opened(path: FilePath) -> Iterator[Stored]:
 
     def read(name: str) -> Array:
         with archive.open(f"{name}.npy") as stream:
-            return np.lib.format.read_array(stream, allow_pickle=False)
+            array = np.lib.format.read_array(stream, allow_pickle=False)
+        require(name not in checksums or checksums[name] == _checksum(array), f"{name} has changed")
+        return array
 
-    problem = f"cannot load {os.fsdecode(path)!r}"
-    with open(path, "rb") as file:
+    checksums: dict[str, int] = {}
+    source: Any = path
+    is_path = isinstance(path, str | bytes | os.PathLike)
+    problem = f"cannot load {os.fsdecode(source)!r}" if is_path else "cannot load the file"
+    with open(source, "rb") if is_path else nullcontext(source) as file:
         try:
             with zipfile.ZipFile(file) as archive:
                 members = archive.infolist()
                 if "libmr_format.npy" not in archive.namelist():
                     raise ValueError("it is not a libmr model")
                 # We store without compression; the allowance is for a user who packs it again.
-                claimed, room = sum(m.file_size for m in members), os.fstat(file.fileno()).st_size
+                claimed, room = sum(m.file_size for m in members), file.seek(0, os.SEEK_END)
                 require(claimed <= 20 * room, f"it claims {claimed:,} bytes but has {room:,}")
                 require(all(m.compress_type in (0, 8) for m in members), "unknown compression")
-                yield Stored({m.filename.removesuffix(".npy"): header(m) for m in members}, read)
+                # zipfile skips the entries that a damaged length takes for a comment or an extra.
+                require(
+                    not any(b"PK\1\2" in m.comment + m.extra or m.comment for m in members),
+                    "its directory is damaged",
+                )
+                headers = {m.filename.removesuffix(".npy"): header(m) for m in members}
+                stored = Stored(headers, read)
+                if stored.version > 1 or "checksums" in stored:
+                    checksums.update(json.loads(stored.take("checksums", "S", ()).item()))
+                    odd = sorted(headers.keys() ^ {*checksums, "checksums"})
+                    require(not odd, f"the entries {odd} are missing or were added")
+                    stored = Stored(headers, read)  # so that the version and kind are checked too
+                yield stored
         except ValueError as error:
             raise ValueError(f"{problem}: {error}") from None
         except (

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from . import _chunks, _core, _labels
+from . import _blocks, _core, _labels
 from ._arrays import (
     FLOAT64,
     INDEX,
@@ -21,6 +21,7 @@ from ._arrays import (
     is_lazy,
     lossless_type,
 )
+from ._thinning import thin_rows
 from .errors import FitError
 from .weibull import RECORD, STATUS, TAILSIZE, Status, Weibull
 
@@ -175,13 +176,13 @@ def _fit_rows(values: Array, axis: int, tailsize: float, rule: _Rule, strict: bo
     def thin(piece: Array, kept: int) -> Array:
         return _core.keep_extremes(dense(piece, dtype), kept, rule.sign)
 
-    def work(index: _chunks.Index, out: Array, block: Array) -> None:
+    def work(index: _blocks.Index, out: Array, block: Array) -> None:
         _core.fit_rows(dense(block, dtype), out, count, *rule)
 
-    short = _chunks.thin_rows(thin, rows, keep, dtype)
+    short = thin_rows(thin, rows, keep, dtype)
     cost = short.shape[-1] + 4 * count
     records = np.asarray(
-        _chunks.map_blocks(work, [short], FLOAT64, RECORD, lead=rows.ndim - 1, cost=cost)
+        _blocks.map_blocks(work, [short], FLOAT64, RECORD, lead=rows.ndim - 1, cost=cost)
     )
     if strict and records[..., STATUS].any():
         failed = np.argwhere(records[..., STATUS])
@@ -250,8 +251,8 @@ def group_extremes(
         return _core.keep_group_extremes(joined, np.concatenate(codes), keep, sign)
 
     # Blocks must outweigh the tails, or merging would cost more than thinning saves.
-    rows = max(_chunks.BLOCK // 2, min(8 * int(keep.sum()), 1 << 23), len(keep))
-    kept, starts = _chunks.reduce_blocks(thin, merge, [values, labels], rows)
+    rows = max(_blocks.tiles.BLOCK // 2, min(8 * int(keep.sum()), 1 << 23), len(keep))
+    kept, starts = _blocks.reduce_blocks(thin, merge, [values, labels], rows)
     return dense(kept, dtype), dense(starts, INDEX)
 
 
@@ -260,13 +261,13 @@ def fit_ragged(
 ) -> Array:
     """The records of fits to the tails of ``values[starts[i]:starts[i + 1]]``."""
     records = allocate(counts.shape + RECORD, FLOAT64)
-    cuts = np.searchsorted(starts[:-1], np.arange(0, starts[-1] + 1, _chunks.BLOCK // 8))
+    cuts = np.searchsorted(starts[:-1], np.arange(0, starts[-1] + 1, _blocks.tiles.BLOCK // 8))
 
     def work(span: slice) -> None:
         own = starts[span.start : span.stop + 1]
         _core.fit_ragged(values, own, counts[span], records[span], drop, sign, translate)
 
-    _chunks.run(work, _chunks.between(np.union1d(cuts, len(counts))))
+    _blocks.run(work, _blocks.between(np.union1d(cuts, len(counts))))
     return records
 
 

@@ -30,5 +30,5 @@ def default_threads():
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Makes small input take the paths of large input."""
-    monkeypatch.setattr("libmr._chunks.BLOCK", 512)
+    monkeypatch.setattr("libmr._blocks.tiles.BLOCK", 512)
     monkeypatch.setattr("libmr.detectors.neighbors.MOST_QUERIES", 16)

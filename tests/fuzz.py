@@ -19,7 +19,7 @@ from models import KINDS, inputs_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 import libmr
-from libmr import _chunks, _core
+from libmr import _blocks, _core
 
 VERSION_1 = Path(__file__).parent / "data" / "version1"
 EXTREMES = [0.0, 5e-324, 1e-310, 1e-200, 1e-45, 1e-39, 1e-20, 1.0, 1e19, 3e38, 1e139, 1.7e308]
@@ -118,14 +118,14 @@ def detectors(rng):
 
 
 def kernels(rng):
-    usual = libmr.kernel_target(), _chunks.BLOCK
+    usual = libmr.kernel_target(), _blocks.tiles.BLOCK
     _core.use_target(pick(rng, _core.available_targets()))
-    _chunks.BLOCK = pick(rng, [usual[1], usual[1], 8192])
+    _blocks.tiles.BLOCK = pick(rng, [usual[1], usual[1], 8192])
     try:
         pick(rng, [tails, detectors])(rng)
     finally:
         _core.use_target(usual[0])
-        _chunks.BLOCK = usual[1]
+        _blocks.tiles.BLOCK = usual[1]
 
 
 def garble(rng, data, within):

@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 from samples import DETECTORS, fitted, inputs, network
 
 import libmr
-from libmr import _chunks
+from libmr import _blocks
 
 
 @pytest.fixture
@@ -134,7 +134,7 @@ def test_ctrl_c_stops_a_fit_and_keeps_the_model(threads, monkeypatch):
             detector.fit(long.logits, long.y)
     finally:
         signal.signal(signal.SIGINT, usual)
-    assert len(calls) < 50_000 * 69 / _chunks.BLOCK / 2
+    assert len(calls) < 50_000 * 69 / _blocks.tiles.BLOCK / 2
     assert threading.active_count() <= running
     assert_array_equal(detector.means_, before)
 

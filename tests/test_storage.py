@@ -60,7 +60,7 @@ def test_an_unfitted_detector_pickles():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"libmr_format": 2}, "version 2, from a newer"),
+        ({"libmr_format": 3}, "version 3, from a newer"),
         ({"kind": "Oracle"}, "newer"),
         ({"means": np.zeros((1, 4, 6))}, "means has shape"),
         ({"means": np.full((1, 3, 6), np.nan)}, "means is not finite"),

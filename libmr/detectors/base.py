@@ -66,6 +66,13 @@ class Detector(Estimator, Generic[M]):
         return frozen(self._state.layout.classes)
 
     @property
+    def inputs_(self) -> tuple[str, ...]:
+        """What the fit used, of "logits" and "features". The first is ``X``."""
+        if not self._takes_logits:
+            return ("features",)
+        return ("logits", "features") if self._state.layout.feature_shape else ("logits",)
+
+    @property
     def n_features_in_(self) -> int:
         """The number of columns of ``X``."""
         return self._state.layout.row_shape[-1]

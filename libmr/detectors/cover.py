@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from .. import _chunks, _core
+from .. import _blocks, _core
 from .._arrays import Array, require_memory
 from .neighbors import Queries, StoredRows
 
@@ -20,7 +20,7 @@ def cover_classes(
         )
 
     kept: list[Array] = []
-    _chunks.run(work, _chunks.between(starts), kept.append, threaded=False, progress=progress)
+    _blocks.run(work, _blocks.between(starts), kept.append, threaded=False, progress=progress)
     return np.concatenate(kept), np.cumsum([0, *map(len, kept)])
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import _chunks, _core, _storage
+from .. import _blocks, _core, _storage
 from .._arrays import FLOAT64, INDEX, Array, dense
 from .neighbors import StoredRows, unit_rows
 from .whitening import Whitening, fit_whitening
@@ -41,7 +41,7 @@ def _residuals(means: Array, size: float, vectors: Array, codes: Array) -> Array
 
 def _by_blocks(change: Callable[..., Array], vectors: Array, *more: Array) -> Array:
     """``change(vectors, *more)``, without temporaries of their size."""
-    return _chunks.map_blocks(
+    return _blocks.map_blocks(
         lambda _, out, *blocks: np.copyto(out, change(*blocks)),
         [vectors, *more],
         vectors.dtype,
@@ -60,13 +60,13 @@ class View:
 
     @classmethod
     def fit(cls, vectors: Array, codes: Array) -> Self:
-        classes = _chunks.between(_starts(codes))
+        classes = _blocks.between(_starts(codes))
         means = np.array([vectors[own].mean(axis=0, dtype=FLOAT64) for own in classes])
-        squares = _chunks.reduce_blocks(
+        squares = _blocks.reduce_blocks(
             lambda rows, own: np.square(rows - means[own]).sum(),
             np.add,
             [vectors, codes],
-            _chunks.BLOCK // vectors.shape[1] + 1,
+            _blocks.tiles.BLOCK // vectors.shape[1] + 1,
         )
         # Spread below float32's precision is rounding, not data.
         size = max(math.sqrt(squares / vectors.size), 1e-6 * float(np.abs(means).max())) or 1.0
@@ -118,7 +118,7 @@ class FeatureEvidence:
     ) -> None:
         self.starts, self.positions, self.directions = starts, positions, directions
         self.gains, self.axes = gains, axes
-        self.spans = _chunks.between(starts)
+        self.spans = _blocks.between(starts)
         self.class_whitenings = list(map(Whitening, gains.tolist(), axes))
 
     @classmethod
@@ -129,7 +129,7 @@ class FeatureEvidence:
         # With the rank under the mean class size, the axes take less room than the rows.
         rank = min(CLASS_RANK, vectors.shape[1], len(vectors) // (len(starts) - 1))
         gains, axes = zip(
-            *(fit_whitening(directions.rows[s], rank, CLASS_FLOOR) for s in _chunks.between(starts))
+            *(fit_whitening(directions.rows[s], rank, CLASS_FLOOR) for s in _blocks.between(starts))
         )
         return cls(starts, View.fit(vectors, codes), directions, np.array(gains), np.array(axes))
 
@@ -146,7 +146,7 @@ class FeatureEvidence:
         order = np.argsort(codes, kind="stable")
         vectors, codes = vectors.take(order, axis=0), codes.take(order)
         edges = np.concatenate([[0], np.flatnonzero(codes[1:] != codes[:-1]) + 1, [len(codes)]])
-        present = list(zip(_chunks.between(edges), codes[edges[:-1]].tolist()))
+        present = list(zip(_blocks.between(edges), codes[edges[:-1]].tolist()))
         runs = [(asked, self.spans[code]) for asked, code in present]
 
         measures = np.empty((len(codes), 3))

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .. import _chunks, _core, _storage
+from .. import _blocks, _core, _storage
 from .._arrays import (
     FLOAT32,
     FLOAT64,
@@ -42,7 +42,9 @@ class EVMModel(Model):
         self.vectors, self.indices = frozen(vectors), frozen(indices)
         self.starts, self.fits, self.stored = starts, fits, stored
         self.one_run = starts[[0, -1]]
-        cost = max(_chunks.BLOCK // (16 * MOST_QUERIES), (vectors.shape[1] + len(starts)) // 8)
+        cost = max(
+            _blocks.tiles.BLOCK // (16 * MOST_QUERIES), (vectors.shape[1] + len(starts)) // 8
+        )
         self.block_options = {"threaded": False, "cost": cost}
         # `struct margins` of csrc/kernels.h. Its rough terms must not understate a hazard.
         intercept = -(fits[:, SMALL] + fits[:, EXCESS]) / fits[:, SCALE]
@@ -237,7 +239,7 @@ def _fit_margins(
             _core.fit_rows(margins, fits[own], counts[code], 0, -1.0, 1.0)
             reach[own] = margins[:, 0]
 
-    _chunks.run(work, _chunks.spans(n, length), threaded=False, progress=progress)
+    _blocks.run(work, _blocks.spans(n, length), threaded=False, progress=progress)
     # Duplicate rows, or a single rival, make a tail constant.
     constant = fits[:, STATUS] != 0
     if constant.any():

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _chunks, _labels
+from .. import _blocks, _labels
 from .._arrays import FLOAT64, Array, ArrayLike, DType, as_reals, is_lazy
 from ..errors import FitError, FitWarning
 
@@ -74,7 +74,7 @@ def map_rows(
     *extra: Array,
     **options: Any,
 ) -> Array:
-    """``_chunks.map_blocks`` for ``work(out, rows, *extra)``, naming any row that is unusable."""
+    """``_blocks.map_blocks`` for ``work(out, rows, *extra)``, naming any row that is unusable."""
     X, features = rows
     in_memory = type(X) is np.ndarray and (features is None or type(features) is np.ndarray)
     if in_memory and 0 < len(X) <= FEW_ROWS and not options.get("progress"):
@@ -83,10 +83,10 @@ def map_rows(
     count = len(given)
     options.setdefault("cost", sum([array.size for array in given]) // max(len(X), 1) + 64)
 
-    def on_block(index: _chunks.Index, out: Array, *blocks: Array) -> None:
+    def on_block(index: _blocks.Index, out: Array, *blocks: Array) -> None:
         _checked(work, out, Rows(*blocks[:count]), index[0].start, *blocks[count:])
 
-    return _chunks.map_blocks(on_block, [*given, *extra], dtype, tail, **options)
+    return _blocks.map_blocks(on_block, [*given, *extra], dtype, tail, **options)
 
 
 def _checked(

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .. import _chunks, _storage
+from .. import _blocks, _storage
 from .._arrays import FLOAT64, Array, ArrayLike, as_count, dense, require_memory, result_type
 from ..errors import FitError
 from ..fitting import fit_high
@@ -45,8 +45,8 @@ class MetaModel(Model):
         self.features, self.fits, self.limit, self.spread = features, fits, limit, spread
         # Long blocks give each class's matrix product enough queries.
         classes, width = features.positions.means.shape
-        length = max(min(max(64 * classes, 4096), 16 * _chunks.BLOCK // (width + classes)), 1)
-        self.block_options = {"threaded": False, "cost": max(_chunks.BLOCK // length, 1)}
+        length = max(min(max(64 * classes, 4096), 16 * _blocks.tiles.BLOCK // (width + classes)), 1)
+        self.block_options = {"threaded": False, "cost": max(_blocks.tiles.BLOCK // length, 1)}
 
     def evidence(self, rows: Rows) -> tuple[Array, Array]:
         """Each row's best class, and its evidence (n, 4). Higher is more unusual."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _chunks, _core
+from .. import _blocks, _core
 from .._arrays import FLOAT32, FLOAT64, Array, dense, result_type
 from .inputs import Unusable
 
@@ -83,7 +83,7 @@ class StoredRows:
         self.error = (4 + math.sqrt(rows.shape[1])) * 2.0**-23
         # BLAS repacks this for every block, and does so faster when it is (d, n).
         self.operand = np.empty((self.vectors.shape[1] + 2, len(rows)), FLOAT32)
-        for span in _chunks.spans(len(rows), 256):
+        for span in _blocks.spans(len(rows), 256):
             operand = _core.product_operand(self.vectors[span], self.centre, 1 - self.error)
             np.multiply(operand[:, :-2].T, 2, out=self.operand[:-2, span])
             self.operand[-2, span] = -operand[:, -1]
@@ -133,5 +133,5 @@ class StoredRows:
         if length == n_queries:  # spares a small call the cost of cutting
             yield slice(length), self.pairs(queries, among, scratch)
             return
-        for span in _chunks.spans(n_queries, length):
+        for span in _blocks.spans(n_queries, length):
             yield span, self.pairs(queries.part(span), among, scratch)

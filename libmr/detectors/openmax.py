@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .. import _chunks, _core, _storage
+from .. import _blocks, _core, _storage
 from .._arrays import (
     FLOAT32,
     FLOAT64,
@@ -216,11 +216,11 @@ def _class_means(rows: Rows, codes: Array, sizes: Array, progress: str | None) -
     vectors, classes = rows.vectors, len(sizes)
     width, dtype = vectors.size // len(vectors), lossless_type(vectors)
     require_memory(3 * classes * width * 8, f"the means of {classes} classes")
-    step = max(_chunks.BLOCK // width, 1)
+    step = max(_blocks.tiles.BLOCK // width, 1)
 
     def work(block: Array, block_codes: Array) -> Array:
         sums = np.zeros((classes, width))
-        for span in _chunks.spans(len(block), step):
+        for span in _blocks.spans(len(block), step):
             flat = dense(block[span], dtype).reshape(-1, width)
             _core.add_class_sums(flat, dense(block_codes[span], codes.dtype), sums)
         return sums
@@ -231,7 +231,7 @@ def _class_means(rows: Rows, codes: Array, sizes: Array, progress: str | None) -
 
     # Each block makes a table of sums, so it must be much larger than one.
     length = max(step, min(64 * classes, 256 * step))
-    sums = _chunks.reduce_blocks(work, merge, [vectors, codes], length, progress=progress)
+    sums = _blocks.reduce_blocks(work, merge, [vectors, codes], length, progress=progress)
     means = (sums / sizes[:, None]).reshape(classes, -1, vectors.shape[-1])
     if not -LARGEST_VALUE <= means.min() <= means.max() <= LARGEST_VALUE:
         check_rows(rows)

@@ -21,7 +21,7 @@ class Verdicts(NamedTuple):
 class Model:
     """What a fit learns. It never changes, so threads and lazy results can share it."""
 
-    # For _chunks.map_blocks.
+    # For _blocks.map_blocks.
     block_options: Mapping[str, Any] = {}
 
     def judge(self, rows: Rows, proba: Array | None) -> Verdicts:
