@@ -145,3 +145,103 @@ def test_jit():
         closed_over = jax.jit(lambda z, labels=labels: objectosphere_loss(z, arrays[1], labels))
         assert_allclose(closed_over(arrays[0]), expected, rtol=1e-5)
     assert np.isnan(jax.jit(entropic_open_set_loss)(arrays[0], arrays[2] + 9))
+
+
+@pytest.mark.parametrize("ignore_index", [-100, -1, 2, 255])
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_ignored_rows_are_as_if_absent(fw, ignore_index, reduction):
+    labels = np.where(np.arange(9) % 4 == 1, ignore_index, LABELS)
+    kept = labels != ignore_index
+    options = {"reduction": reduction, "unknown_weight": 0.3}
+    for loss, arrays in (
+        (entropic_open_set_loss, [LOGITS]),
+        (objectosphere_loss, [LOGITS, FEATURES]),
+    ):
+        expected = loss(*(array[kept] for array in arrays), labels[kept], **options)
+        tensors = [fw.array(array, "float32") for array in arrays]
+        for given in (labels.tolist(), fw.array(labels, "int32")):
+            found = fw.read(loss(*tensors, given, ignore_index=ignore_index, **options))
+            if reduction == "none":
+                assert not found[~kept].any()
+                found = found[kept]
+            assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_minus_100_is_skipped_as_by_cross_entropy():
+    torch = pytest.importorskip("torch")
+    logits = torch.tensor(LOGITS, requires_grad=True)
+    labels = torch.tensor(np.where(LABELS < 0, -100, LABELS))
+    ours = entropic_open_set_loss(logits, labels)
+    theirs = torch.nn.functional.cross_entropy(logits, labels)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, logits) for loss in (ours, theirs)))
+
+
+@pytest.mark.parametrize("n", [0, 9])
+def test_no_counted_row_gives_zero(fw, n):
+    logits, features = fw.array(LOGITS[:n], "float32"), fw.array(FEATURES[:n], "float32")
+    assert fw.read(objectosphere_loss(logits, features, np.full(n, -100))) == 0
+
+
+def test_one_column_of_logits(fw):
+    with pytest.raises(ValueError, match=r"two columns \[0, z\]"):
+        entropic_open_set_loss(fw.array(LOGITS[:, :1], "float32"), [0] * 9)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int32", "uint8"])
+def test_an_integer_label_past_the_last_column(fw, dtype):
+    labels = fw.array([0] * 8 + [7], "int32" if fw.name == "jax" else dtype)
+    with pytest.raises(ValueError, match="holds 7, but logits has only 4 columns"):
+        entropic_open_set_loss(fw.array(LOGITS, "float32"), labels)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_autocast_gives_float32(dtype):
+    torch = pytest.importorskip("torch")
+    features, labels = torch.ones(40_000, 3), torch.arange(40_000) % 10
+    with torch.autocast("cpu", getattr(torch, dtype)):
+        logits = features @ torch.ones(3, 10)
+        expected = torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
+        entropic = entropic_open_set_loss(logits, labels, reduction="sum")
+        sphere = objectosphere_loss(logits, features, labels, xi=1.0, reduction="sum")
+    assert logits.dtype != expected.dtype == torch.float32
+    torch.testing.assert_close([entropic, sphere], [expected, expected], rtol=1e-5, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("dtype", ["int64", "int32"])
+def test_torch_compile(dtype):
+    torch = pytest.importorskip("torch")
+
+    def step(logits, features, labels, xi):
+        with torch.autocast("cpu"):
+            total = entropic_open_set_loss(logits.bfloat16(), labels)
+        total = total + objectosphere_loss(logits, features, labels, xi=xi, unknown_weight=0.5)
+        return total + scaled_objectosphere_score(logits, features).sum()
+
+    torch.compiler.reset()
+    compiled = torch.compile(step, fullgraph=True, backend="aot_eager")
+    labels = torch.tensor([-100, *LABELS[1:]], dtype=getattr(torch, dtype))
+    for n, xi in ((9, 50.0), (6, 20.0)):  # the second call makes the size and xi symbolic
+        rows = [
+            torch.tensor(a[:n], dtype=torch.float32).requires_grad_() for a in (LOGITS, FEATURES)
+        ]
+        results = [function(*rows, labels[:n], xi) for function in (compiled, step)]
+        torch.testing.assert_close(*results)
+        torch.testing.assert_close(*(torch.autograd.grad(result, rows) for result in results))
+
+
+def test_torch_vmap_gives_each_rows_gradient():
+    torch = pytest.importorskip("torch")
+    logits, features = torch.tensor(LOGITS, requires_grad=True), torch.tensor(FEATURES)
+    labels = torch.tensor([-100, *LABELS[1:]])
+    one_row = torch.func.grad(lambda z, f, y: objectosphere_loss(z[None], f[None], y[None]))
+    objectosphere_loss(logits, features, labels, reduction="sum").backward()
+    torch.testing.assert_close(torch.func.vmap(one_row)(logits, features, labels), logits.grad)
+
+
+def test_torch_labels_are_never_read():
+    torch = pytest.importorskip("torch")
+    with torch.device("meta"):  # has no values, so whatever would make a GPU wait raises
+        logits, labels = torch.empty(9, 4, dtype=torch.half), torch.empty(9, dtype=torch.long)
+    assert objectosphere_loss(logits, logits, labels).device.type == "meta"
