@@ -50,6 +50,7 @@ extern const struct kernels F32, F64;
 
 const struct kernels TABLE(TARGET, REAL_BITS) = {
     .keep_extremes = keep_extremes,
+    .keep_extremes_and_count = keep_extremes_and_count,
     .keep_group_extremes = keep_group_extremes,
     .fit_rows = fit_rows,
     .evaluate = evaluate,

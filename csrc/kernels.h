@@ -25,12 +25,13 @@ struct fit {
     double small_score, translate, sign, tailsize;
     double log_scale_error, log_shape_error; /* standard errors */
     double status;
+    double sample_size; /* the values that the tail was taken from, or 0 if that is not known */
 };
 
 struct tail_rule {
     idx tailsize, drop;
     double sign;
-    double translate; /* 0 takes the range of the tail */
+    double translate; /* 0 takes the tail's mean excess over its least value, over tailsize */
 };
 
 enum weibull_function { CDF, SF, LOGSF, PDF, INV };
@@ -81,8 +82,11 @@ struct margins {
 struct kernels {
     enum outcome (*keep_extremes)(const void *rows, idx n_rows, idx n, idx keep, double sign,
                                   void *out);
+    enum outcome (*keep_extremes_and_count)(const void *rows, idx n_rows, idx n, idx keep,
+                                            double sign, void *out, idx *unmasked);
     enum outcome (*keep_group_extremes)(const void *values, const idx *codes, idx n, idx groups,
-                                        const idx *keep, double sign, void *out, idx *starts);
+                                        const idx *keep, double sign, void *out, idx *starts,
+                                        idx *unmasked);
     enum outcome (*fit_rows)(const void *values, idx n_rows, idx n, const idx *starts,
                              const idx *tailsizes, struct tail_rule rule, struct fit *fits);
     enum outcome (*evaluate)(enum weibull_function function, const struct fit *fits, idx n_fits,

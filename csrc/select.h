@@ -104,7 +104,7 @@ static real kth_largest(const real *values, idx n, idx k, const struct selector 
 /* maxima[j] is the largest of sign * values[j::lanes]. The k-th largest of those is a
  * close lower bound for the row's own. Returns whether all values are finite. */
 INLINE bool strided_maxima(const real *values, idx n, real sign, idx lanes, real *maxima) {
-    vec poison = {0}; /* x * 0 is NaN for NaN and infinity alone */
+    vec nan_if_not_finite = {0}; /* x * 0 is NaN for NaN and infinity alone */
     for (idx j = 0; j < lanes; j += LANES)
         store(maxima + j, splat(-INFINITY));
     idx i = 0;
@@ -115,14 +115,14 @@ INLINE bool strided_maxima(const real *values, idx n, real sign, idx lanes, real
                 fetch_ahead(values + i + 4 * j, LOOK_AHEAD + line);
             vec a = load(at) * sign, b = load(at + lanes) * sign;
             vec c = load(at + 2 * lanes) * sign, d = load(at + 3 * lanes) * sign;
-            poison += a * 0 * b * c * d;
+            nan_if_not_finite += a * 0 * b * c * d;
             store(maxima + j, vmax(load(maxima + j), vmax(vmax(a, b), vmax(c, d))));
         }
     for (idx j = 0; i < n; i += LANES, j = j + LANES < lanes ? j + LANES : 0) {
-        poison += load_first(values + i, n - i, 0) * 0;
+        nan_if_not_finite += load_first(values + i, n - i, 0) * 0;
         store(maxima + j, vmax(load_first(values + i, n - i, NAN) * sign, load(maxima + j)));
     }
-    return sum_of(poison) == 0;
+    return sum_of(nan_if_not_finite) == 0;
 }
 
 /* Raises *floor to the k-th largest of `kept`, and drops all that do not exceed it. */
@@ -131,32 +131,49 @@ INLINE idx raise_floor(real *kept, idx count, idx k, real *floor, const struct s
     return keep_above(kept, count, 1, *floor, kept);
 }
 
+enum { UNUSABLE = -1 };
+
+/* How many of sign * values are -inf, which masks a value. UNUSABLE if one is NaN or +inf. */
+static idx count_masked(const real *values, idx n, real sign) {
+    idx under_infinity = 0, unmasked = 0;
+    for (idx i = 0; i < n; i += LANES) {
+        vec v = load_first(values + i, n - i, NAN) * sign;
+        under_infinity += count_bits(bits_above(splat(INFINITY), v));
+        unmasked += count_bits(bits_above(v, splat(-INFINITY)));
+    }
+    return under_infinity == n ? n - unmasked : UNUSABLE;
+}
+
 /* Leaves the k <= n largest of sign * row in s->kept, in no order.
- * Returns false if any value of the row is not finite. */
-static bool select_largest(const real *row, idx n, idx k, real sign, const struct selector *s) {
+ * Returns the number of masked values in the row, or UNUSABLE. */
+static idx select_largest(const real *row, idx n, idx k, real sign, const struct selector *s) {
     real *const kept = s->kept;
     if (k == n) {
-        vec poison = {0};
+        vec nan_if_not_finite = {0};
         for (idx i = 0; i < n; i += LANES) {
             vec v = load_first(row + i, n - i, 0) * sign;
-            poison += v * 0;
+            nan_if_not_finite += v * 0;
             store(kept + i, v);
         }
-        return sum_of(poison) == 0;
+        return sum_of(nan_if_not_finite) == 0 ? 0 : count_masked(row, n, sign);
     }
 
     /* At least k values reach the floor, and all that exceed it are kept. Ties with it
      * are never stored, so constant rows cost no more than others. */
     real floor = -INFINITY;
-    idx count = 0, lanes = lanes_for(k), stretch = stretch_for(k);
+    idx count = 0, masked = 0, lanes = lanes_for(k), stretch = stretch_for(k);
     for (idx start = 0; start < n; start += stretch) {
         idx length = lesser(stretch, n - start);
-        if (!strided_maxima(row + start, length, sign, lanes, s->maxima))
-            return false;
-        idx hopeful = count_above(s->maxima, lanes, floor);
-        if (!hopeful)
+        if (!strided_maxima(row + start, length, sign, lanes, s->maxima)) {
+            idx found = count_masked(row + start, length, sign);
+            if (found == UNUSABLE)
+                return UNUSABLE;
+            masked += found;
+        }
+        idx lanes_above_floor = count_above(s->maxima, lanes, floor);
+        if (!lanes_above_floor)
             continue;
-        if (hopeful >= k && length >= 3 * lanes) {
+        if (lanes_above_floor >= k && length >= 3 * lanes) {
             floor = kth_largest(s->maxima, lanes, k, s);
             count = keep_above(kept, count, 1, floor, kept);
         }
@@ -168,10 +185,10 @@ static bool select_largest(const real *row, idx n, idx k, real sign, const struc
         count = raise_floor(kept, count, k, &floor, s);
     while (count < k)
         kept[count++] = floor;
-    return true;
+    return masked;
 }
 
-/* A value that k <= n of the row's reach, and few more. */
+/* Returns a close lower bound on the k-th largest of the row's n >= k values. */
 INLINE real bound_for_largest(const real *row, idx n, idx k, const struct selector *s) {
     idx lanes = lanes_for(k);
     if (n < 3 * lanes)
@@ -180,7 +197,7 @@ INLINE real bound_for_largest(const real *row, idx n, idx k, const struct select
     return kth_largest(s->maxima, lanes, k, s);
 }
 
-/* Copies the values that reach `floor` or all but, and their positions. */
+/* Copies the values that reach `floor`, give or take rounding, and their positions. */
 INLINE idx gather_at_least(const real *row, idx n, real floor, real *values, integer *positions) {
     mask position = lane_numbers();
     /* Not nextafter: a thread that flushes subnormals would read the one under 0 as 0. */

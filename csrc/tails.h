@@ -2,30 +2,41 @@
 #pragma once
 #include "select.h"
 
-/* Writes the `keep` most extreme of n values, or NaNs if any of them is not finite. */
-static void copy_extremes(const real *values, idx n, idx keep, real sign, const struct selector *s,
-                          real *out) {
-    bool finite = select_largest(values, n, keep, sign, s);
+/* Writes the `keep` most extreme of n values, or NaNs if any of them is unusable.
+ * Returns how many of the n are not masked. */
+static idx copy_extremes(const real *values, idx n, idx keep, real sign, const struct selector *s,
+                         real *out) {
+    idx masked = select_largest(values, n, keep, sign, s);
     for (idx i = 0; i < keep; i++)
-        out[i] = finite ? s->kept[i] * sign : NAN;
+        out[i] = masked == UNUSABLE ? NAN : s->kept[i] * sign;
+    return masked == UNUSABLE ? n : n - masked;
 }
 
 /* Thins each row to the values that a fit can depend on. Thinned pieces of a long row
- * can be joined and fitted like the row itself. */
-static enum outcome keep_extremes(const void *rows, idx n_rows, idx n, idx keep, double sign,
-                                  void *out) {
+ * can be joined and fitted like the row itself. `unmasked` may be NULL. */
+static enum outcome keep_extremes_and_count(const void *rows, idx n_rows, idx n, idx keep,
+                                            double sign, void *out, idx *unmasked) {
     struct selector s;
     if (!open_selector(&s, candidates_for(n, keep), keep))
         return NO_MEMORY;
-    for (idx i = 0; i < n_rows; i++)
-        copy_extremes((const real *)rows + i * n, n, keep, sign, &s, (real *)out + i * keep);
+    for (idx i = 0; i < n_rows; i++) {
+        idx size =
+            copy_extremes((const real *)rows + i * n, n, keep, sign, &s, (real *)out + i * keep);
+        if (unmasked)
+            unmasked[i] = size;
+    }
     release(s.kept);
     return DONE;
 }
 
+static enum outcome keep_extremes(const void *rows, idx n_rows, idx n, idx keep, double sign,
+                                  void *out) {
+    return keep_extremes_and_count(rows, n_rows, n, keep, sign, out, NULL);
+}
+
 struct group {
     real floor;
-    bool poisoned;
+    bool unusable;
     idx seen, held, room;
     real *values;
 };
@@ -41,7 +52,8 @@ static void trim_group(struct group *g, idx keep, const struct selector *s) {
 /* keep_extremes for the values of each code; a negative code belongs to no group.
  * Group g goes to out[starts[g]:starts[g + 1]]. Every keep[g] is positive. */
 static enum outcome keep_group_extremes(const void *values, const idx *codes, idx n, idx n_groups,
-                                        const idx *keep, double sign, void *out, idx *starts) {
+                                        const idx *keep, double sign, void *out, idx *starts,
+                                        idx *unmasked) {
     struct group *groups = calloc(n_groups + 1, sizeof *groups);
     if (!groups)
         return NO_MEMORY;
@@ -71,7 +83,10 @@ static enum outcome keep_group_extremes(const void *values, const idx *codes, id
         struct group *g = groups + codes[i];
         real value = ((const real *)values)[i] * (real)sign;
         if (!isfinite(value)) {
-            g->poisoned = true;
+            if (value == -INFINITY)
+                g->seen--;
+            else
+                g->unusable = true;
             continue;
         }
         g->values[g->held] = value;
@@ -87,8 +102,9 @@ static enum outcome keep_group_extremes(const void *values, const idx *codes, id
         if (g->held > count)
             trim_group(g, count, &s);
         for (idx i = 0; i < count; i++)
-            ((real *)out)[starts[code] + i] = g->poisoned ? NAN : g->values[i] * (real)sign;
+            ((real *)out)[starts[code] + i] = g->unusable ? NAN : g->values[i] * (real)sign;
         starts[code + 1] = starts[code] + count;
+        unmasked[code] = g->seen;
     }
     release(s.kept);
     release(buffers);
@@ -96,13 +112,17 @@ static enum outcome keep_group_extremes(const void *values, const idx *codes, id
     return DONE;
 }
 
-/* Writes a row's tail as doubles and returns its status. */
+/* Writes a row's tail as doubles, sets *sample_size, and returns the status. */
 INLINE enum fit_status take_tail(const real *row, idx n, idx tailsize, struct tail_rule rule,
-                                 const struct selector *s, double *tail) {
-    if (tailsize < 2 || tailsize + rule.drop > n)
-        return TOO_FEW;
-    if (!select_largest(row, n, tailsize + rule.drop, rule.sign, s))
+                                 const struct selector *s, double *tail, double *sample_size) {
+    bool long_enough = tailsize >= 2 && tailsize + rule.drop <= n;
+    idx masked = long_enough ? select_largest(row, n, tailsize + rule.drop, rule.sign, s)
+                             : count_masked(row, n, rule.sign);
+    *sample_size = greater(n - greater(masked, 0) - rule.drop, 0);
+    if (masked == UNUSABLE)
         return NOT_FINITE;
+    if (!long_enough || *sample_size < tailsize)
+        return TOO_FEW;
     if (!rule.drop) {
         for (idx i = 0; i < tailsize; i++)
             tail[i] = s->kept[i];
@@ -134,7 +154,8 @@ static enum outcome fit_rows(const void *values, idx n_rows, idx n, const idx *s
             const real *row = (const real *)values + (starts ? starts[i] : i * n);
             idx length = starts ? starts[i + 1] - starts[i] : n;
             idx tailsize = starts ? tailsizes[i] : rule.tailsize;
-            fits[i].status = take_tail(row, length, tailsize, rule, &s, tails + j * stride);
+            fits[i].status = take_tail(row, length, tailsize, rule, &s, tails + j * stride,
+                                       &fits[i].sample_size);
             fits[i].tailsize = tailsize;
             fits[i].sign = rule.sign;
             fits[i].translate = rule.translate;

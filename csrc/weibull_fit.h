@@ -86,7 +86,14 @@ INLINE void fit_vectors(double *data, idx length, bool spread, struct fit *fits,
     }
     bottom = -highest(-bottom, spread);
     vec range = highest(top, spread) - bottom;
-    translate = choose(translate == 0, range, translate);
+    /* One call has one rule. The mean excess over n is the usual gap between neighbours at the
+     * tail's least value, so t = 0 falls about where the next value under the tail lies. */
+    if (translate[0] == 0) {
+        vec excess_sum = {0};
+        for (idx i = 0; i < length; i += LANES)
+            excess_sum += vmax(load(data + i) - bottom, splat(0));
+        translate = total(excess_sum, spread) / (n * n);
+    }
     vec per_translate = 1 / translate, reach = range * per_translate;
     mask sound =
         (reach > 1e-290) & (reach < 1e290) & (range + translate < 1e300) & (translate > 1e-300);

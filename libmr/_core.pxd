@@ -16,7 +16,7 @@ cdef extern from "kernels.h" nogil:
 
     struct fit:
         double shape, scale, excess, small_score, translate, sign, tailsize
-        double log_scale_error, log_shape_error, status
+        double log_scale_error, log_shape_error, status, sample_size
 
     struct tail_rule:
         idx tailsize, drop
@@ -58,9 +58,10 @@ cdef extern from "kernels.h" nogil:
         flag squared
 
     struct kernels:
-        outcome (*keep_extremes)(const void *, idx, idx, idx, double, void *) nogil
+        outcome (*keep_extremes_and_count)(
+            const void *, idx, idx, idx, double, void *, idx *) nogil
         outcome (*keep_group_extremes)(
-            const void *, const idx *, idx, idx, const idx *, double, void *, idx *) nogil
+            const void *, const idx *, idx, idx, const idx *, double, void *, idx *, idx *) nogil
         outcome (*fit_rows)(
             const void *, idx, idx, const idx *, const idx *, tail_rule, fit *) nogil
         outcome (*evaluate)(

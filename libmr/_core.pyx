@@ -30,7 +30,7 @@ cdef extern from "numpy/arrayscalars.h":
 
 
 cdef enum:
-    FIT_FIELDS = 10
+    FIT_FIELDS = 11
     SMALL = 1 << 19  # values that one call may work through without a chance of Ctrl-C
     TINY = 1 << 12  # values that take less time than handing over the GIL
 

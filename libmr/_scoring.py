@@ -1,11 +1,19 @@
 """Scores arrays of any size and layout against a batch of fits, block by block."""
 
 import math
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
 from . import _blocks, _core
-from ._arrays import FLOAT64, INDEX, Array, dense, is_lazy, result_type
+from ._arrays import FLOAT64, INDEX, Array, DType, dense, is_lazy, result_type
+
+# `enum weibull_function` of csrc/kernels.h.
+CDF, SF, LOGSF, PDF, INV = range(5)
+
+# Takes records, and float64 values that broadcast against them.
+Formula: TypeAlias = Callable[[Array, Array], Array]
 
 
 def score(function: int, table: Array, which: Array | None, x: Array, out: Array | None) -> Array:
@@ -39,6 +47,21 @@ def score(function: int, table: Array, which: Array | None, x: Array, out: Array
                 result[...] = scores
 
     return _blocks.map_blocks(work, [x], dtype, lead=x.ndim, cost=2, out=out)
+
+
+def apply(formula: Formula, table: Array, which: Array | None, x: Array, dtype: DType) -> Array:
+    """Like ``score``, for a formula written in NumPy."""
+    x = _broadcast(x, table.shape[:-1] if which is None else which.shape)
+
+    def work(index: _blocks.Index, result: Array, block: Array) -> None:
+        if which is None:
+            fits = _for_block(table, table.ndim - 1, index)
+        else:
+            fits = table[_for_block(which, which.ndim, index)]
+        result[...] = formula(fits, dense(block, FLOAT64))
+
+    # The cost keeps the formula's temporaries in cache.
+    return _blocks.map_blocks(work, [x], dtype, lead=x.ndim, cost=16)
 
 
 def _broadcast(x: Array, batch_shape: tuple[int, ...]) -> Array:

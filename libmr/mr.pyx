@@ -9,8 +9,9 @@ import numpy as np
 
 from . import _storage
 from ._arrays import FLOAT64, as_count, as_number, as_reals, dense
+from ._tails.failures import failure_cause
 from .errors import FitWarning, NotFittedError
-from .fitting import failure_cause, fit_high, fit_low
+from .fitting import fit_high, fit_low
 from .weibull import Weibull
 
 cimport cython
@@ -78,6 +79,12 @@ cdef cnp.ndarray as_vector(data, str name):
     return values.reshape(-1)
 
 
+cdef cnp.ndarray as_record(const fit *model):
+    cdef cnp.ndarray record = np.empty(sizeof(fit) // sizeof(double))
+    (<fit *>cnp.PyArray_DATA(record))[0] = model[0]
+    return record
+
+
 @cython.freelist(8)
 cdef class MR:
     """A Weibull tail with the interface of libmr 0.1.9. New code has ``libmr.fit_high``.
@@ -112,7 +119,7 @@ cdef class MR:
         self.verbose = verbose
 
     cdef void clear(self) noexcept:
-        self.model = fit(0, 0, 0, 0, self.model.translate, 1, 0, NAN, NAN, FITTED)
+        self.model = fit(0, 0, 0, 0, self.model.translate, 1, 0, NAN, NAN, FITTED, 0)
         self.valid, self.fit_type, self.bounds = False, 1, (0.0, 0.0, 0.0, 0.0)
 
     cdef void settle(self) noexcept:
@@ -151,7 +158,7 @@ cdef class MR:
         self.clear()
         self.size = rule.tailsize
         if result.status != FITTED:
-            cause = failure_cause(<int>result.status, size)
+            cause = failure_cause(as_record(&result), values)
             warnings.warn(f"cannot fit inputData, so is_valid is False: {cause}", FitWarning)
             return
         self.model, self.bounds = result, None
@@ -294,7 +301,7 @@ cdef class MR:
         self.model = fit(
             as_number(shape, "shape", 1e-305, 1e305), as_number(scale, "scale", 1e-305, 1e305), 0,
             as_small_score(small_score), whole(translate_amount, "translate_amount", 0),
-            as_sign(sign), 0, NAN, NAN, FITTED)
+            as_sign(sign), 0, NAN, NAN, FITTED, 0)
         self.bounds = (0.0, 0.0, 0.0, 0.0)
         self.settle()
 
@@ -322,9 +329,7 @@ cdef class MR:
         return (*sorted(bounds[:2]), *sorted(bounds[2:]))
 
     cdef as_weibull(self):
-        cdef cnp.ndarray record = np.empty(sizeof(fit) // sizeof(double))
-        (<fit *>cnp.PyArray_DATA(record))[0] = self.model
-        return Weibull._from_records(record)
+        return Weibull._from_records(as_record(&self.model))
 
     def to_weibull(self):
         """The same distribution as a ``libmr.Weibull``.

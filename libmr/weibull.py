@@ -1,17 +1,17 @@
 """The shifted Weibull distribution that a fit returns."""
 
 from collections.abc import Iterator
-from enum import IntEnum
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from . import _core, _scoring, _storage
+from . import _core, _false_alarms, _scoring, _storage
 from ._arrays import (
     FLOAT64,
     INDEX,
     Array,
     ArrayLike,
+    DType,
     allocate,
     as_number,
     as_reals,
@@ -19,26 +19,43 @@ from ._arrays import (
     frozen,
     is_lazy,
     require_memory,
+    result_type,
+)
+from ._record import (
+    EXCESS,
+    FIELDS,
+    RECORD,
+    SAMPLE_SIZE,
+    SCALE,
+    SCALE_ERROR,
+    SHAPE,
+    SHAPE_ERROR,
+    SIGN,
+    SMALL,
+    STATUS,
+    TAILSIZE,
+    TRANSLATE,
+    Status,
+    check_parameters,
+    take_records,
 )
 
-# A record is `struct fit` of csrc/kernels.h: these fields, then its status.
-FIELDS = (
-    "shape",
-    "scale",
-    "excess",
-    "small_score",
-    "translate",
-    "sign",
-    "tailsize",
-    "log_scale_error",
-    "log_shape_error",
-)
-SHAPE, SCALE, EXCESS, SMALL, TRANSLATE, SIGN, TAILSIZE, SCALE_ERROR, SHAPE_ERROR, STATUS = range(10)
-RECORD = (STATUS + 1,)
-
-
-class Status(IntEnum):
-    FITTED, NOT_FINITE, TOO_FEW, CONSTANT, EXTREME_SPREAD = range(5)
+__all__ = [
+    "EXCESS",
+    "RECORD",
+    "SAMPLE_SIZE",
+    "SCALE",
+    "SHAPE",
+    "SIGN",
+    "SMALL",
+    "STATUS",
+    "TAILSIZE",
+    "TRANSLATE",
+    "ConfidenceInterval",
+    "Status",
+    "Weibull",
+    "take_records",
+]
 
 
 class ConfidenceInterval(NamedTuple):
@@ -70,6 +87,21 @@ class Weibull(_core.Fits):
     is a scalar for one fit and an array of ``batch_shape`` for a batch, which indexes like
     an array.
 
+    Parameters
+    ----------
+    shape, scale : positive float or array
+    small_score : float or array, default 0
+        The least of ``sign * x`` in the tail.
+    translate : float or array, default 1
+        The ``t`` of ``small_score``.
+    sign : 1 or -1, or an array of them, default 1
+        1 if large values are the extreme ones, and -1 if small ones are.
+    tailsize, sample_size : int or array, optional
+        How many values the tail had, and how many it was taken from. Only
+        ``tail_probability`` and ``threshold`` need them.
+
+    Examples
+    --------
     >>> fits = libmr.Weibull(shape=[1.0, 2.0, 3.0], scale=2.0, small_score=0.5)
     >>> fits.batch_shape, fits[1].shape
     ((3,), 2.0)
@@ -87,20 +119,21 @@ class Weibull(_core.Fits):
         translate: ArrayLike = 1.0,
         sign: ArrayLike = 1,
         tailsize: ArrayLike = 0,
+        sample_size: ArrayLike = 0,
     ) -> None:
         if self._table is not None:
             raise AttributeError("a Weibull is immutable")
         given = {SHAPE: shape, SCALE: scale, SMALL: small_score, TRANSLATE: translate}
-        given |= {SIGN: sign, TAILSIZE: tailsize}
+        given |= {SIGN: sign, TAILSIZE: tailsize, SAMPLE_SIZE: sample_size}
         values = {field: as_reals(value, FIELDS[field]) for field, value in given.items()}
         batch_shape = np.broadcast_shapes(*(value.shape for value in values.values()))
         records = allocate(batch_shape + RECORD, FLOAT64)
         records[...] = np.nan
         for field, value in values.items():
             records[..., field] = value
-        _check_parameters(records)
-        records[..., EXCESS] = records[..., SCALE] - records[..., TRANSLATE]
         records[..., STATUS] = Status.FITTED
+        check_parameters(records)
+        records[..., EXCESS] = records[..., SCALE] - records[..., TRANSLATE]
         self._adopt(records, None)
 
     @classmethod
@@ -159,6 +192,11 @@ class Weibull(_core.Fits):
         return _plain(self._field(TAILSIZE).astype(np.int64))
 
     @property
+    def sample_size(self) -> Any:
+        """The number of values seen, less masked and dropped ones. 0 if that is not known."""
+        return _plain(self._field(SAMPLE_SIZE).astype(np.int64))
+
+    @property
     def is_valid(self) -> Any:
         """False for the fits that ``errors="nan"`` let fail. They score NaN."""
         return _plain(np.asarray(self._field(STATUS) == Status.FITTED))
@@ -205,7 +243,7 @@ class Weibull(_core.Fits):
         if self.batch_shape:
             valid = np.count_nonzero(self.is_valid)
             return f"<Weibull batch of shape {self.batch_shape}, {valid} valid>"
-        names = ("shape", "scale", "small_score", "translate", "sign", "tailsize")
+        names = ("shape", "scale", "small_score", "translate", "sign", "tailsize", "sample_size")
         return f"Weibull({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
     def _score_blocks(self, function: int, x: ArrayLike, out: Array | None) -> Any:
@@ -217,12 +255,87 @@ class Weibull(_core.Fits):
         scores = _scoring.score(function, self._table, self._which, values, out)
         return scores if out is not None or is_lazy(scores) else _plain(scores)
 
+    def tail_probability(self, x: ArrayLike) -> Any:
+        """The chance that a new value is at least as extreme as ``x``.
+
+        It allows for the fit's own error. The fit says nothing of values short of the tail,
+        so there the result is 1.
+
+        Parameters
+        ----------
+        x : float or array
+            Broadcasts against ``batch_shape``.
+
+        Returns
+        -------
+        float or array
+            ``tailsize / sample_size`` at the start of the tail, falling to 0 beyond it.
+
+        Raises
+        ------
+        ValueError
+            If the fit does not know its ``sample_size``.
+
+        Examples
+        --------
+        >>> fit = libmr.fit_high(np.arange(1000.0), 20)
+        >>> fit.tail_probability([500.0, 980.0]).round(6).tolist()
+        [1.0, 0.02]
+        """
+        values = as_reals(x, "x")
+        return self._map_rates(_false_alarms.tail_probability, values, result_type(values))
+
+    def threshold(self, rate: ArrayLike) -> Any:
+        """The value that a share ``rate`` of new values reach: the inverse of ``tail_probability``.
+
+        The rate holds in the mean over fits. It is most accurate with ``translate="auto"``,
+        and down to about ``0.1 / sample_size``.
+
+        Parameters
+        ----------
+        rate : float or array
+            The false-alarm rate, from 0 to ``tailsize / sample_size``. Broadcasts against
+            ``batch_shape``.
+
+        Returns
+        -------
+        float or float64 array
+            False alarms lie above it after ``fit_high``, and below it after ``fit_low``.
+
+        Raises
+        ------
+        ValueError
+            If ``rate`` is above the tail's share, or the fit does not know its ``sample_size``.
+
+        Examples
+        --------
+        >>> fit = libmr.fit_high(np.random.default_rng(0).gamma(4.0, size=1300), 20)
+        >>> round(fit.tail_probability(fit.threshold(1e-3)), 9)
+        0.001
+        """
+        return self._map_rates(_false_alarms.threshold, as_reals(rate, "rate"), FLOAT64)
+
+    def _map_rates(self, formula: _scoring.Formula, values: Array, dtype: DType) -> Any:
+        _false_alarms.require_sample_size(self._table)
+        result = _scoring.apply(formula, self._table, self._which, values, dtype)
+        return result if is_lazy(result) else _plain(result)
+
     def confidence_interval(self, level: float = 0.95) -> ConfidenceInterval:
         """Wald bounds on log scale and log shape, from the observed information.
 
-        Returns ``(scale_low, scale_high, shape_low, shape_high)``, each of ``batch_shape``.
         They take ``small_score`` as known, so they are optimistic for short tails.
 
+        Parameters
+        ----------
+        level : float in (0, 1), default 0.95
+
+        Returns
+        -------
+        ConfidenceInterval
+            ``(scale_low, scale_high, shape_low, shape_high)``, each of ``batch_shape``.
+
+        Examples
+        --------
         >>> fit = libmr.fit_high(np.arange(100.0), 20)
         >>> bounds = fit.confidence_interval()
         >>> bounds.shape_low < fit.shape < bounds.shape_high
@@ -243,8 +356,15 @@ class Weibull(_core.Fits):
         return ConfidenceInterval(*map(_plain, bounds))
 
     def save(self, path: _storage.FilePath) -> None:
-        """Writes the fit to exactly ``path``, for ``libmr.load``.
+        """Writes the fit for ``libmr.load``.
 
+        Parameters
+        ----------
+        path : path or binary file object
+            No extension is added to a path.
+
+        Examples
+        --------
         >>> libmr.Weibull(shape=2.0, scale=1.0).save("tail.npz")
         >>> libmr.load("tail.npz").shape
         2.0
@@ -264,44 +384,3 @@ class Weibull(_core.Fits):
         batch_shape = stored.shape("fits")[:-1]
         groups = stored.take("groups", "iubfU", batch_shape) if "groups" in stored else None
         return cls._from_records(take_records(stored, batch_shape, all_valid=False), groups)
-
-
-def take_records(
-    stored: _storage.Stored, batch_shape: tuple[int, ...], all_valid: bool = True
-) -> Array:
-    """The checked ``fits`` array of a stored model."""
-    records = dense(stored.take("fits", "f", batch_shape + RECORD), FLOAT64)
-    valid = records[..., STATUS] == Status.FITTED
-    fits, failed = records[valid], records[~valid]
-    _storage.require(valid.all() or not all_valid, "a fit is not valid")
-    try:
-        _check_parameters(fits)
-        _check_parameters(failed, (SIGN, TAILSIZE))
-    except ValueError as error:
-        _storage.require(False, str(error))
-    slip = np.abs(fits[:, SCALE] - fits[:, TRANSLATE] - fits[:, EXCESS])
-    _storage.require(
-        (slip <= 1e-9 * np.maximum(fits[:, SCALE], fits[:, TRANSLATE])).all(),
-        "excess is not scale - translate",
-    )
-    _storage.require(np.isnan(failed[:, [SHAPE, SMALL]]).all(), "a failed fit has parameters")
-    return records
-
-
-def _check_parameters(
-    records: Array, fields: tuple[int, ...] = (SHAPE, SCALE, TRANSLATE, SMALL, SIGN, TAILSIZE)
-) -> None:
-    for field in fields:
-        values = records[..., field]
-        if field == SMALL:
-            sound, rule = np.isfinite(values), "finite"
-        elif field == SIGN:
-            sound, rule = np.abs(values) == 1, "1 or -1"
-        elif field == TRANSLATE:
-            sound, rule = (values >= 0) & (values <= 1e305), "finite and not negative"
-        elif field == TAILSIZE:
-            sound, rule = (values >= 0) & (values < 2**53) & (values == values.round()), "a count"
-        else:
-            sound, rule = (values >= 1e-305) & (values <= 1e305), "positive and finite"
-        if not np.all(sound):
-            raise ValueError(f"{FIELDS[field]} must be {rule}, not {values[~sound].flat[0]}")

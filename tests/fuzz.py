@@ -59,14 +59,17 @@ def tails(rng):
     options = {"drop": drop, "translate": translate, "errors": "nan"}
     fits = fit(values, count, **options)
     valid = fits.is_valid
-    assert not (valid & ~np.isfinite(values).all(axis=1)).any()
+    assert not (valid & ~(sign * values < np.inf).all(axis=1)).any()
+    assert_array_equal(fits.sample_size[valid], np.isfinite(values[valid]).sum(axis=1) - drop)
     assert_array_equal(fits.small_score[valid], np.sort(sign * values)[valid, -count - drop])
     groups = np.arange(len(values)).repeat(values.shape[1])
     for twin in (
         fit(values.T, count, axis=0, **options),
         fit(values.ravel(), count, groups=groups, **options),
     ):
-        assert_allclose(twin.shape, fits.shape, rtol=1e-9)
+        whole = twin.tailsize == count  # masks shorten a group's tail, where a row's fit fails
+        assert_allclose(twin.shape[whole], fits.shape[whole], rtol=1e-9)
+        assert not valid[~whole].any()
 
     fits = fits[valid]
     x = pick(rng, [values[valid].T, hostile(rng, length(rng, 700), 1)])

@@ -1,41 +1,9 @@
 """Slow, literal twins of the kernels. They share no code with libmr."""
 
-from typing import NamedTuple
-
 import numpy as np
-from scipy.optimize import brentq
 from scipy.spatial.distance import cdist
-from scipy.special import logsumexp, softmax
-
-
-class Tail(NamedTuple):
-    shape: float
-    log_ratio: float  # log(scale / translate)
-    small: float
-    translate: float
-    sign: int
-    values: np.ndarray
-
-    def log_hazard(self, x):
-        shifted = (self.sign * np.asarray(x, np.longdouble) - self.small) / self.translate
-        with np.errstate(divide="ignore"):
-            return self.shape * (np.log1p(np.maximum(shifted, -1)) - self.log_ratio)
-
-    def cdf(self, x):
-        with np.errstate(over="ignore"):
-            return -np.expm1(-np.exp(self.log_hazard(x).astype(float)))
-
-
-def fit_tail(values, tailsize, sign=1, translate=1.0, drop=0):
-    """Brent's method on the profile equation."""
-    tail = np.sort(sign * np.asarray(values, float))[::-1][drop : drop + tailsize]
-    small = tail[-1]
-    translate = tail[0] - small if translate == "auto" else translate
-    logs = np.log1p((tail - small) / translate)
-    y = (logs - logs[0]) / logs[0]
-    k = brentq(lambda k: softmax(k * y) @ y - y.mean() - 1 / k, 0.5, 1e7, xtol=1e-300, rtol=1e-15)
-    log_ratio = np.longdouble(logs[0]) * (1 + np.longdouble(logsumexp(k * y, b=1 / len(y))) / k)
-    return Tail(k / logs[0], log_ratio, small, translate, sign, tail)
+from scipy.special import softmax
+from tail_oracles import fit_tail
 
 
 def distance(a, b, kind, weight=1 / 200):
@@ -90,7 +58,7 @@ def evm(train, y, test, tailsize=100, metric="cosine", multiplier=0.5, cover_thr
     for c in np.unique(y):
         own = np.flatnonzero(y == c)
         margins = multiplier * cdist(train[own], train[y != c], metric)
-        tails = [fit_tail(row, tailsize, sign=-1) for row in margins]
+        tails = [fit_tail(row, tailsize, sign=-1, translate=1.0) for row in margins]
         chosen = list(range(len(own)))
         if cover_threshold:
             inner = cdist(train[own], train[own], metric)

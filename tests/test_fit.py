@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import fit_tail
 from scipy import stats
+from tail_oracles import fit_tail
 
 import libmr
 from libmr import FitError, fit_high, fit_low
@@ -29,7 +29,8 @@ def problems(draw):
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     tailsize = draw(st.integers(2, 300))
     values = LAWS[draw(st.sampled_from(list(LAWS)))](rng, tailsize + draw(st.integers(0, 5000)))
-    return values * 10.0 ** draw(st.integers(-6, 6)), tailsize, draw(st.sampled_from([1, 10000]))
+    translate = draw(st.sampled_from(["auto", "auto", 1, 10000]))
+    return values * 10.0 ** draw(st.integers(-6, 6)), tailsize, translate
 
 
 def assert_exact(fit, oracle):
@@ -51,7 +52,7 @@ def test_agrees_with_an_independent_solver(problem):
 
 
 @pytest.mark.parametrize("law", [*LAWS, "one below"])
-@pytest.mark.parametrize(("scale", "translate"), [(1e-6, 10000), (1, 1), (1e6, 1)])
+@pytest.mark.parametrize(("scale", "translate"), [(1e-6, 10000), (1, 1), (1e6, 1), (1, "auto")])
 def test_a_tail_of_100000(law, scale, translate):
     draw = LAWS.get(law, lambda rng, n: -LAWS["one above"](rng, n))
     values = scale * draw(np.random.default_rng(1), 100_000)
@@ -64,6 +65,7 @@ def test_likelihood_is_at_least_scipys(problem):
     values, tailsize, translate = problem
     fit = fit_high(values, tailsize, translate=translate)
     tail = np.sort(values)[-tailsize:]
+    translate = fit.translate
     with warnings.catch_warnings(action="ignore"):
         shape, _, scale = stats.weibull_min.fit(tail - tail[0] + translate, floc=0)
         logs = np.log1p((tail - tail[0]) / translate) - np.log1p((scale - translate) / translate)
@@ -73,12 +75,13 @@ def test_likelihood_is_at_least_scipys(problem):
     assert not theirs > ours + 1e-9 * abs(ours)
 
 
-@given(st.integers(0, 2**32), st.integers(5, 200))
-def test_agrees_with_scipy_where_it_is_sound(seed, tailsize):
+@given(st.integers(0, 2**32), st.integers(5, 200), st.sampled_from(["auto", 1]))
+def test_agrees_with_scipy_where_it_is_sound(seed, tailsize, translate):
     values = np.random.default_rng(seed).gamma(4, size=500)
     tail = np.sort(values)[-tailsize:]
-    shape, _, scale = stats.weibull_min.fit(tail - tail[0] + 1, floc=0)
-    fit = fit_high(values, tailsize)
+    shift = np.mean(tail - tail[0]) / tailsize if translate == "auto" else translate
+    shape, _, scale = stats.weibull_min.fit(tail - tail[0] + shift, floc=0)
+    fit = fit_high(values, tailsize, translate=translate)
     assert (fit.shape, fit.scale) == pytest.approx((shape, scale), rel=2e-4)
 
 
@@ -153,13 +156,80 @@ def test_groups(names, tailsize):
         assert fit.shape == pytest.approx(fit_tail(own, count, -1, drop=1).shape, rel=1e-11)
 
 
-def test_auto_translate_frees_scores_from_the_unit():
+def test_the_default_is_free_of_the_unit():
     values = np.random.default_rng(0).gamma(2, size=200)
-    fit = fit_high(values, 30, translate="auto")
-    assert_exact(fit, fit_tail(values, 30, translate="auto"))
+    fit = fit_high(values, 30)
+    assert_exact(fit, fit_tail(values, 30))
     for unit in (1e-9, 1e9):
-        scores = fit_high(values * unit, 30, translate="auto").w_score(values * unit)
-        assert_allclose(scores, fit.w_score(values), atol=1e-12)
+        scores = fit_high(values * unit, 30).w_score(values * unit)
+        assert_allclose(scores, fit.w_score(values), rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("law", [stats.gamma(4), stats.norm()])
+def test_few_new_values_in_the_tail_score_above_99_percent(law):
+    fits = fit_high(law.rvs((2000, 1300), random_state=0), 25)
+    assert law.sf(fits.inv(0.99)).sum() / law.sf(fits.small_score).sum() <= 0.03
+
+
+def test_one_default_fit_takes_the_short_cut(monkeypatch):
+    monkeypatch.delattr("libmr.fitting.fit_rows")
+    assert fit_high(np.arange(100.0)).translate == pytest.approx(9.5 / 20)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_keepdims_scores_each_row_against_its_own_fit(axis):
+    values = np.random.default_rng(0).gamma(2, size=(30, 30, 30))
+    fits = fit_high(values, 5, axis=axis, keepdims=True)
+    assert fits.batch_shape == values.max(axis, keepdims=True).shape
+    expected = np.apply_along_axis(lambda row: fit_high(row, 5).w_score(row), axis, values)
+    assert_allclose(fits.w_score(values), expected, rtol=0, atol=1e-12)
+    assert fit_low(values[0, 0], keepdims=True).batch_shape == (1,)
+
+
+def masked_rows(n, sign, dtype):
+    """Rows with no mask, with one, with a few, with a long run of them, and with little else."""
+    rng = np.random.default_rng(n)
+    values = rng.normal(size=(5, n)).astype(dtype)
+    for row, masked in zip(values, [0, 1, n // 10, 0, n - 30]):
+        row[rng.permutation(n)[:masked]] = -sign * np.inf
+    values[3, : n // 2] = -sign * np.inf
+    return values
+
+
+@pytest.mark.parametrize("form", ["rows", "small blocks", "columns", "groups", "dask"])
+@pytest.mark.parametrize(("fit", "sign"), [(fit_high, 1), (fit_low, -1)])
+@pytest.mark.parametrize(("tailsize", "drop"), [(20, 0), (7, 2), (0.2, 1), (1.0, 0)])
+@pytest.mark.parametrize(("n", "dtype"), [(61, "f8"), (9001, "f4")])
+def test_a_masked_fit_is_that_of_the_other_values(
+    form, fit, sign, tailsize, drop, n, dtype, request
+):
+    if form != "rows":
+        request.getfixturevalue("small_blocks")
+    given, options = (values := masked_rows(n, sign, dtype)), {}
+    if form == "columns":
+        given, options = values.T.copy(), {"axis": 0}
+    elif form == "groups":
+        given, options = values.T.ravel(), {"groups": np.tile(np.arange(5), n)}
+    elif form == "dask":
+        given = pytest.importorskip("dask.array").from_array(
+            values, (2, (3, n // 2, n - n // 2 - 3))
+        )
+    for found, row in zip(fit(given, tailsize, drop=drop, **options), values):
+        others = row[np.isfinite(row)]
+        count = tailsize if isinstance(tailsize, int) else int(tailsize * len(others) + 0.5)
+        oracle = fit_tail(others, count, sign, drop=drop)
+        assert (found.tailsize, found.sample_size) == (count, len(others) - drop)
+        assert found.small_score == oracle.small
+        assert found.shape == pytest.approx(oracle.shape, rel=1e-11)
+
+
+def test_too_many_masks():
+    values = np.where(np.arange(30) < 12, np.arange(30.0), -np.inf)
+    with pytest.raises(FitError, match="masks leave 12 values for a tail of 20"):
+        fit_high(values)
+    assert fit_high(values, groups=np.zeros(30, int)).tailsize.tolist() == [12]
+    for options in ({}, {"tailsize": 0.5}, {"groups": np.zeros(30, int)}):
+        assert not np.any(fit_high(np.full(30, -np.inf), errors="nan", **options).is_valid)
 
 
 def test_tailsize_forms():
@@ -169,16 +239,18 @@ def test_tailsize_forms():
 
 
 @pytest.mark.usefixtures("small_blocks")
-@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("n", [20, 33, 300, 5000])
 def test_a_bad_value_is_found_anywhere(bad, dtype, n):
     for position in {0, 1, n // 2, n - 2, n - 1}:
         values = np.arange(n, dtype=dtype)
-        values[position] = bad
+        values[[3, position]] = -np.inf, bad
         for options in ({}, {"groups": np.zeros(n, int)}):
             with pytest.raises(FitError, match=f"{bad} at index {position};"):
                 fit_high(values, 20, **options)
+            with pytest.raises(FitError, match=f"{-bad} at index {position};"):
+                fit_low(-values, 20, **options)
 
 
 def test_failures_in_a_batch():
@@ -227,6 +299,7 @@ ROW = np.arange(30.0)
         (ROW, {"translate": 0}, ValueError, "translate"),
         (ROW, {"translate": np.nan}, ValueError, "translate"),
         (ROW, {"translate": "range"}, ValueError, "auto"),
+        (ROW, {"groups": ROW, "keepdims": True}, ValueError, "keepdims"),
         (ROW, {"drop": -1}, ValueError, "drop"),
         (ROW, {"axis": 1}, ValueError, "axis"),
         (ROW, {"errors": "ignore"}, ValueError, "errors"),

@@ -103,7 +103,7 @@ def test_it_is_not_a_sequence():
 
 def test_every_form_of_data(tmp_path):
     clean = np.round(10 * DATA)
-    expected = libmr.fit_high(clean, 20)
+    expected = libmr.fit_high(clean, 20, translate=1)
     forms = dict(awkward_forms(clean, tmp_path))
     for form in [*forms.values(), clean[:, None], list(clean.astype("f4"))]:
         mr = MR()
@@ -190,7 +190,7 @@ def test_copies_score_the_same():
 
 
 def test_alpha():
-    expected = libmr.fit_high(DATA, 20).confidence_interval(0.95)
+    expected = libmr.fit_high(DATA, 20, translate=1).confidence_interval(0.95)
     assert_allclose(fit().get_confidence(), expected)
     assert_allclose(fit(alpha=0.05).get_confidence(), expected)
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import fit_tail
 from scipy import stats
+from tail_oracles import fit_tail
 
 from libmr import Weibull, fit_high, fit_low
 
@@ -230,7 +230,7 @@ def test_bad_arguments():
 
 def test_confidence_interval_against_a_numerical_hessian():
     values = np.random.default_rng(0).gamma(3, size=(2, 300))
-    fits = fit_high(values, 40)
+    fits = fit_high(values, 40, translate=1)
     t = np.sort(values[1])[-40:] - fits.small_score[1] + 1
     best, steps = np.log([fits.scale[1], fits.shape[1]]), 1e-4 * np.eye(2)
 
@@ -247,4 +247,6 @@ def test_confidence_interval_against_a_numerical_hessian():
     errors = stats.norm.ppf(0.95) * np.sqrt(np.diag(np.linalg.inv(np.array(hessian) / 4e-8)))
     expected = np.exp(best[:, None] + errors[:, None] * [-1, 1]).ravel()
     assert_allclose(np.array(fits.confidence_interval(0.9))[:, 1], expected, rtol=1e-6)
-    assert_allclose(fit_high(values[1], 40).confidence_interval(0.9), expected, rtol=1e-6)
+    assert_allclose(
+        fit_high(values[1], 40, translate=1).confidence_interval(0.9), expected, rtol=1e-6
+    )

@@ -11,10 +11,15 @@ cdef int fit_small(cnp.ndarray rows, idx n_rows, tail_rule rule, fit *out) excep
 
 def fit_if_simple(cls, values, tailsize, double sign, translate, drop):
     """The commonest calls, in one step. None leaves a call, and any error, to the general path."""
+    if type(translate) is str and translate == "auto":
+        translate = 0.0
+    elif not (
+        (PyFloat_Check(translate) or PyLong_CheckExact(translate)) and 0 < translate < 1e300
+    ):
+        return None
     if not (
         PyLong_CheckExact(tailsize) and 2 <= tailsize <= SMALL
         and PyLong_CheckExact(drop) and 0 <= drop <= SMALL
-        and (PyFloat_Check(translate) or PyLong_CheckExact(translate)) and 0 < translate < 1e300
     ):
         return None
     cdef cnp.ndarray rows = as_small_and_plain(values)
@@ -63,30 +68,34 @@ def fit_ragged(cnp.ndarray rows, cnp.ndarray starts, cnp.ndarray tailsizes, cnp.
     succeeded(result)
 
 
-def keep_extremes(cnp.ndarray rows, idx keep, double sign):
+def keep_extremes(cnp.ndarray rows, idx keep, double sign, cnp.ndarray unmasked=None):
+    """Each row's most extreme values. ``unmasked`` receives how many values each row has."""
     cdef const void *values = reals(rows)
+    cdef idx *sizes = NULL if unmasked is None else indices(unmasked)
     cdef idx n = rows.shape[rows.ndim - 1]
     cdef idx n_rows = cnp.PyArray_SIZE(rows) // n
     cdef cnp.ndarray kept = empty(real_type(rows), n_rows, keep)
     cdef void *out = reals(kept)
     with nogil:
-        result = kernels_for(rows).keep_extremes(values, n_rows, n, keep, sign, out)
+        result = kernels_for(rows).keep_extremes_and_count(values, n_rows, n, keep, sign, out, sizes)
     succeeded(result)
     return kept.reshape((<object>rows).shape[:rows.ndim - 1] + (keep,))
 
 
 def keep_group_extremes(cnp.ndarray row, cnp.ndarray codes, cnp.ndarray keep, double sign):
-    """The kept values, group after group, and where each group starts."""
+    """The kept values, group after group, where each group starts, and its unmasked size."""
     cdef idx n = row.shape[0], n_groups = keep.shape[0]
     cdef cnp.ndarray kept = empty(real_type(row), min(n, <idx>keep.sum()))
     cdef cnp.ndarray starts = empty(cnp.NPY_INTP, n_groups + 1)
+    cdef cnp.ndarray unmasked = empty(cnp.NPY_INTP, n_groups)
     cdef const void *values = reals(row)
     cdef const idx *code = indices(codes)
     cdef const idx *quota = indices(keep)
     cdef void *out = reals(kept)
     cdef idx *start = indices(starts)
+    cdef idx *sizes = indices(unmasked)
     with nogil:
         result = kernels_for(row).keep_group_extremes(
-            values, code, n, n_groups, quota, sign, out, start)
+            values, code, n, n_groups, quota, sign, out, start, sizes)
     succeeded(result)
-    return kept[:start[n_groups]], starts
+    return kept[:start[n_groups]], starts, unmasked
