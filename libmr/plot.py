@@ -1,52 +1,14 @@
 """Pictures. Each function takes ``ax=None`` and returns the axes. They need ``libmr[plot]``."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from . import _labels, metrics
-from ._arrays import FLOAT64, Array, ArrayLike, as_count, as_reals
+from . import _drawing, _labels, metrics
+from ._arrays import FLOAT64, ArrayLike, as_count, as_reals
 from .weibull import Weibull
 
 __all__ = ["features_2d", "oscr", "score_histogram", "tail_fit"]
-
-
-def _axes(ax: Any) -> Any:
-    if ax is not None:
-        return ax
-    try:
-        from matplotlib import pyplot
-    except ModuleNotFoundError:
-        raise ModuleNotFoundError("plots need Matplotlib: pip install matplotlib") from None
-    return pyplot.subplots(layout="constrained")[1]
-
-
-def _legend(ax: Any, artists: list[Any], **options: Any) -> None:
-    """Shows labels as they are: Matplotlib would hide "_a" and typeset "$a$"."""
-    artists = [artist for artist in artists if not artist.get_label().startswith("_child")]
-    if not artists:
-        return
-    legend = ax.legend(artists, ["?"] * len(artists), fontsize="small", **options)
-    for text, artist in zip(legend.get_texts(), artists):
-        text.set(text=artist.get_label(), parse_math=False, usetex=False)
-
-
-def _draw_curves(curves: Mapping[Any, tuple[Array, ...]], ax: Any) -> Any:
-    ax = _axes(ax)
-    least = ax.get_xlim()[0] if ax.get_xscale() == "log" else 0.1
-    for name, (fpr, ccr, _) in curves.items():
-        # Steps, because no threshold reaches the points between two of the curve's.
-        corner = np.append(True, ccr[1:] != ccr[:-1])
-        corner[-1] = True
-        label = None if name is None else str(name)
-        ax.step(fpr[corner].clip(1e-12), ccr[corner], where="post", label=label)
-        least = min(least, fpr[np.searchsorted(fpr, 0, side="right")])
-    ax.set(xscale="log", xlim=(least, 1), ylim=(0, 1.02))
-    ax.set(xlabel="false positive rate", ylabel="correct classification rate")
-    ax.grid(True, alpha=0.3)
-    _legend(ax, list(ax.lines), loc="best")
-    return ax
 
 
 def oscr(
@@ -58,14 +20,23 @@ def oscr(
     label: str | None = None,
     unknown_label: metrics.Label = None,
 ) -> Any:
-    """The OSCR curve on a logarithmic FPR axis. Arguments as in ``metrics.oscr_curve``, each (n,).
+    """The OSCR curve on a logarithmic FPR axis.
 
-    Call it again with the same ``ax`` to add a curve.
+    Parameters
+    ----------
+    labels, predicted, scores, unknown_label
+        As in ``metrics.oscr_curve``.
+    ax : Matplotlib axes, optional
+        Call again with the same axes to add a curve.
+    label : str, optional
+        The curve's name in the legend.
 
+    Examples
+    --------
     >>> libmr.plot.oscr([0, 1, -1], [0, 1, 1], [0.9, 0.1, 0.5], label="mine").get_xscale()
     'log'
     """
-    return _draw_curves(
+    return _drawing.draw_curves(
         {label: metrics.oscr_curve(labels, predicted, scores, unknown_label=unknown_label)}, ax
     )
 
@@ -82,6 +53,15 @@ def score_histogram(
 
     The outer bins also hold the farthest 0.1% on their side, which would squeeze the rest.
 
+    Parameters
+    ----------
+    labels, scores, unknown_label
+        As in ``metrics.oscr_curve``.
+    ax : Matplotlib axes, optional
+    bins : int
+
+    Examples
+    --------
     >>> libmr.plot.score_histogram([0, 1, -1], [0.9, 0.8, 0.1]).get_xlabel()
     'score'
     """
@@ -90,20 +70,29 @@ def score_histogram(
     finite = values[np.isfinite(values)]
     limits = np.quantile(finite, [0.001, 0.999], method="nearest") if len(finite) else (0, 1)
     edges = np.histogram_bin_edges(limits, as_count(bins, "bins", 1, 10**6))
-    ax, drawn = _axes(ax), []
+    ax, drawn = _drawing.axes(ax), []
     for name, part in (("known", values[~unknown]), ("unknown", values[unknown])):
         counts = np.histogram(part.clip(edges[0], edges[-1]), edges)[0]
         drawn.append(ax.stairs(counts / len(part), edges, fill=True, alpha=0.55, label=name))
     ax.set(xlabel="score", ylabel="share of rows")
-    _legend(ax, drawn, loc="best")
+    _drawing.legend(ax, drawn, loc="best")
     return ax
 
 
 def features_2d(
     features: ArrayLike, labels: ArrayLike, ax: Any = None, *, unknown_label: metrics.Label = None
 ) -> Any:
-    """A scatter of features (n, 2), coloured by ``labels`` (n,), with unknown rows in black.
+    """A scatter of features, coloured by class, with unknown rows in black.
 
+    Parameters
+    ----------
+    features : array of shape (n, 2)
+    labels, unknown_label
+        As in ``metrics.oscr_curve``, but there need be no unknown rows.
+    ax : Matplotlib axes, optional
+
+    Examples
+    --------
     >>> test = libmr.toy_activations(unknown=0.3, seed=1)
     >>> len(libmr.plot.features_2d(test.features[:, :2], test.labels).collections)
     4
@@ -113,14 +102,14 @@ def features_2d(
         raise ValueError(f"features must be (n, 2), not {points.shape}; project them first")
     labels = _labels.as_classes(labels, "labels", len(points))
     unknown = metrics._is_unknown(labels, unknown_label)
-    ax = _axes(ax)
+    ax = _drawing.axes(ax)
     size = float(np.clip(20000 / max(len(points), 1), 1.5, 20))
     style = {"s": size, "linewidths": 0, "rasterized": True}
     classes, codes = np.unique(labels[~unknown], return_inverse=True)
     known = points[~unknown]
     if len(classes) <= 10:
         drawn = [
-            ax.scatter(*known[codes == code].T, color=f"C{code}", label=str(name), **style)
+            _drawing.named(ax.scatter(*known[codes == code].T, color=f"C{code}", **style), name)
             for code, name in enumerate(classes)
         ]
     else:  # too many for distinct colours, or for a legend
@@ -128,7 +117,9 @@ def features_2d(
     if unknown.any():
         drawn.append(ax.scatter(*points[unknown].T, color="k", label="unknown", **style))
     ax.set_aspect("equal", adjustable="datalim")
-    _legend(ax, drawn, loc="upper right", markerscale=(30 / size) ** 0.5, ncols=1 + len(drawn) // 7)
+    _drawing.legend(
+        ax, drawn, loc="upper right", markerscale=(30 / size) ** 0.5, ncols=1 + len(drawn) // 7
+    )
     return ax
 
 
@@ -138,6 +129,15 @@ def tail_fit(distances: ArrayLike, fit: Weibull, ax: Any = None) -> Any:
     The points of a good tail size follow the diagonal, mostly within the band, which holds
     95% of samples from the fitted distribution at each point. Dropped values are left out.
 
+    Parameters
+    ----------
+    distances : array of shape (n,)
+    fit : Weibull
+        One result of ``fit_high`` or ``fit_low``.
+    ax : Matplotlib axes, optional
+
+    Examples
+    --------
     >>> distances = np.random.default_rng(0).gamma(4.0, size=1000)
     >>> libmr.plot.tail_fit(distances, libmr.fit_high(distances, 100)).get_ylabel()
     'observed value'
@@ -161,10 +161,10 @@ def tail_fit(distances: ArrayLike, fit: Weibull, ax: Any = None) -> Any:
     low, expected, high = (
         fit.inv(-np.expm1(-hazard * np.exp(z * error))) for z in (-1.96, 0, 1.96)
     )
-    ax = _axes(ax)
+    ax = _drawing.axes(ax)
     band = ax.fill_between(expected, low, high, color="0.88", label="95% band")
     (line,) = ax.plot(expected, expected, color="0.3", linewidth=1, label="fit")
     (dots,) = ax.plot(expected, fit.sign * tail, ".", label=f"tail of {count}")
     ax.set(xlabel="value that the fit expects", ylabel="observed value")
-    _legend(ax, [dots, line, band], loc="upper left")
+    _drawing.legend(ax, [dots, line, band], loc="upper left")
     return ax

@@ -1,4 +1,9 @@
-"""compare and the plots."""
+"""compare and its report."""
+
+import io
+import pickle
+from itertools import pairwise
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -7,9 +12,11 @@ from numpy.testing import assert_allclose
 from samples import DETECTORS, fitted, inputs, network
 
 import libmr
-from libmr import compare, metrics, plot
+from libmr import compare, metrics
 
 TRAIN, TEST = network(), network(400, seed=1, unknown=0.4)
+SOURCES = np.where(np.arange(400) % 3, "near", "far")
+BEST, MAX_LOGIT = TEST.logits.argmax(axis=1), TEST.logits.max(axis=1)
 
 
 @pytest.fixture(autouse=True)
@@ -27,6 +34,8 @@ def test_each_detector_gets_its_own_inputs():
         outputs = TEST.y, detector.predict(*test, reject=False), detector.score_samples(*test)
         assert report[kind]["OSCR area"] == metrics.oscr_area(*outputs)
         assert report[kind]["CCR at 1% FPR"] == metrics.ccr_at_fpr(*outputs, 0.01)
+        assert report[kind]["AUPR"] == metrics.aupr(TEST.y, outputs[2])
+        assert report[kind]["FPR at 95% TPR"] == metrics.fpr_at_tpr(TEST.y, outputs[2])
         assert f"{100 * report[kind]['AUROC']:.2f}" in str(report)
 
 
@@ -59,31 +68,176 @@ def test_names_stay_text():
     ax.figure.canvas.draw()
 
 
-def test_oscr_adds_to_its_axes():
-    ax = plot.oscr([0, 0, -1, -1], [0, 0, 0, 0], [4, 2, 3, 1], label="one")
-    assert plot.oscr([0, -1], [0, 0], [2, 1], ax, label="two") is ax
-    assert_allclose(ax.lines[0].get_xydata(), [[0, 0], [0, 0.5], [0.5, 1], [1, 1]], atol=1e-9)
-    assert len(ax.get_legend().get_texts()) == 2
+def test_a_subclass_is_asked_for_its_own_scores():
+    class Contrary(libmr.OpenMax):
+        def score_samples(self, X, features=None):
+            return -super().score_samples(X, features)
+
+    report = compare({"c": Contrary().fit(TRAIN.logits, TRAIN.y), "o": fitted("OpenMax")}, *TEST)
+    assert report["c"]["AUROC"] == pytest.approx(1 - report["o"]["AUROC"])
 
 
-def test_histograms_hold_every_row():
-    ax = plot.score_histogram([0, 0, 0, -1, -1], [1, 2, np.inf, 0, -np.inf])
-    assert_allclose([patch.get_data().values.sum() for patch in ax.patches], 1)
+def test_crops():
+    crops = np.stack([TEST.logits, TEST.logits[::-1] / 3], axis=1)
+    detector = libmr.MaxSoftmax().fit(np.stack([TRAIN.logits] * 2, axis=1), TRAIN.y)
+    assert compare({}, crops, TEST.y)["MaxSoftmax"] == compare({"m": detector}, crops, TEST.y)["m"]
 
 
-@pytest.mark.parametrize("classes", [5, 30])
-def test_the_scatter_holds_every_row(classes):
-    data = network(300, classes, width=2, unknown=0.2)
-    ax = plot.features_2d(data.features, data.y)
-    assert sum(len(points.get_offsets()) for points in ax.collections) == 300
-    with pytest.raises(ValueError, match=r"\(n, 2\)"):
-        plot.features_2d(TEST.features, TEST.y)
+@pytest.mark.parametrize(
+    "names",
+    [["cat", "dog", "bird"], ["b", "a", *"cdefghijkl"], [str(code) for code in range(12)]],
+    ids=["rotated", "one swap", "digits"],
+)
+def test_text_labels_out_of_column_order(names):
+    data = network(600, len(names), unknown=0.3)
+    with pytest.raises(ValueError, match="not in the order of the columns"):
+        compare({}, data.logits, np.array([*names, "-1"])[data.y])
+    in_order = compare({}, data.logits, np.array([*sorted(names), "-1"])[data.y])
+    assert in_order.results == compare({}, data.logits, data.y).results
 
 
-@pytest.mark.parametrize("drop", [0, 3])
-def test_tail_fit_shows_the_tail(drop):
-    values = np.random.default_rng(0).normal(size=500)
-    ax = plot.tail_fit(values, libmr.fit_low(values, 40, drop=drop))
-    assert_allclose(np.sort(ax.lines[1].get_ydata()), np.sort(values)[drop : drop + 40])
-    with pytest.raises(ValueError, match="came from"):
-        plot.tail_fit(values + 1, libmr.fit_low(values, 40))
+def test_a_weak_class_is_not_taken_for_a_wrong_order():
+    logits = TEST.logits - [50, 0, 0, 0, 0]
+    named = compare({}, logits, np.array([*"abcde", "-1"])[TEST.y])
+    assert named.results == compare({}, logits, TEST.y).results
+
+
+@pytest.mark.parametrize("names", [[-9, 0, 4, 5, 6, 99], [1, 2, 3, 4, 5, 0], [*"abcde", "other"]])
+def test_a_chosen_unknown_label_is_the_only_one(names):
+    expected = compare({"o": fitted("OpenMax")}, *TEST).results
+    labels, label = np.array(names)[TEST.y], names[-1]
+    assert (
+        compare({}, TEST.logits, labels, unknown_label=label)["MaxSoftmax"]
+        == (expected["MaxSoftmax"])
+    )
+    detector = fitted("OpenMax", TRAIN._replace(y=np.array(names)[TRAIN.y]), unknown_label=label)
+    assert compare({"o": detector}, TEST.logits, labels).results == expected
+
+
+def test_the_tests_unknown_label_need_not_be_the_detectors():
+    detectors = {"o": fitted("OpenMax")}
+    expected = compare(detectors, *TEST)
+    for label in (7, "other"):
+        labels = [label if code < 0 else code for code in TEST.y.tolist()]
+        report = compare(detectors, TEST.logits, labels, unknown_label=label)
+        assert (report.results, report.by_class()) == (expected.results, expected.by_class())
+    assert compare(detectors, TEST.logits, np.where(TEST.y < 0, -100, TEST.y))["o"] == expected["o"]
+    with pytest.raises(ValueError, match="is -1, which is not one"):
+        compare(detectors, *TEST, unknown_label=7)
+    with pytest.raises(ValueError, match="unknown_label=4 is one of the known classes"):
+        compare(detectors, *TEST, unknown_label=4)
+
+
+@pytest.mark.parametrize("names", [[0, 1, 2, 3, 4, -1], [*"abcde", "-1"]])
+@pytest.mark.parametrize("with_logits", [False, True])
+def test_a_predicted_class_with_no_test_rows(names, with_logits):
+    rows, names = TEST.y != 2, np.array(names)
+    labels, own = names[TEST.y[rows]], (names[BEST[rows]], MAX_LOGIT[rows])
+    report = compare({"own": own}, TEST.logits[rows] if with_logits else None, labels)
+    assert names[2] in own[0]
+    assert report["own"]["OSCR area"] == metrics.oscr_area(labels, *own)
+    assert list(report.by_class()["own"]) == names[[0, 1, 3, 4]].tolist()
+
+
+def test_each_source_meets_all_known_rows():
+    detectors = {"o": fitted("OpenMax")}
+    sources = [None if code >= 0 else source for code, source in zip(TEST.y, SOURCES)]
+    report = compare(detectors, *TEST, sources=sources)
+    assert report.results == compare(detectors, *TEST).results
+    assert list(report.by_source) == ["far", "near"]
+    for source, part in report.by_source.items():
+        rows = (TEST.y >= 0) | (source == SOURCES)
+        assert part.results == compare(detectors, TEST.logits[rows], TEST.y[rows]).results
+        assert f"unknown: {source}\n{part}" in str(report)
+        assert report.to_frame().loc[source].T.to_dict() == part.results
+
+
+@pytest.mark.parametrize(
+    ("sources", "message"),
+    [
+        (["a"] * 5, "one for each of 400 rows"),
+        (["all"] * 400, "rename it"),
+        ([None] * 400, "missing"),
+    ],
+)
+def test_bad_sources(sources, message):
+    with pytest.raises(ValueError, match=message):
+        compare({}, *TEST, sources=sources)
+
+
+def test_rates_by_class():
+    detector = fitted("MaxSoftmax", threshold=0.9)
+    report = compare({"m": detector, "own": (BEST, MAX_LOGIT)}, *TEST)
+
+    def rates(rejected):
+        return {code: rejected[TEST.y == code].mean() for code in range(5)}
+
+    def lowest(scores, share):
+        known = np.sort(scores[TEST.y >= 0])
+        return scores < known[int(share * len(known))]
+
+    assert report.by_class() == {
+        "m": rates(detector.predict(TEST.logits) == -1),
+        "own": rates(lowest(MAX_LOGIT, 0.05)),
+    }
+    assert report.by_class(0.75)["m"] == rates(lowest(detector.score_samples(TEST.logits), 0.25))
+
+
+def test_the_frame_holds_figures_and_intervals():
+    report = compare({("k", 5): (BEST, MAX_LOGIT)}, *TEST, intervals=True)
+    row = report.to_frame().iloc[1]
+    assert row.name == ("k", 5)
+    assert row[list(report["k", 5])].to_dict() == report["k", 5]
+    assert (row["AUPR low"], row["AUPR high"]) == report.intervals["k", 5]["AUPR"]
+
+
+def test_latex():
+    names = {
+        r"\input{a}_b": r"\textbackslash{}input\{a\}\_b",
+        "[1] 5% & $x^2$": r"{[}1] 5\% \& \$x\textasciicircum{}2\$",
+        "*a--b\n#~": r"{*}a-{}-b\textbackslash{}n\#\textasciitilde{}",
+    }
+    methods = dict.fromkeys(names, (BEST, -MAX_LOGIT)) | {"oracle": (BEST, TEST.y >= 0)}
+    report = compare(methods, None, TEST.y, sources=["a&b"] * 400, fprs=[])
+    lines = report.to_latex().splitlines()
+    assert lines[2] == r"detector & accuracy & OSCR area & AUROC & AUPR & FPR at 95\% TPR \\"
+    assert [line.split(" & ")[0] for line in lines[5:8]] == list(names.values())
+    assert f" & {100 * report[next(iter(names))]['AUROC']:.2f} & " in lines[5]
+    assert lines[8].endswith(r"\textbf{100.00} & \textbf{100.00} & \textbf{0.00} \\")
+    assert r"\multicolumn{6}{l}{\textit{unknown: a\&b}} \\" in lines
+
+
+@pytest.mark.parametrize(("figure", "sign"), [("AUROC", -1), ("FPR at 95% TPR", 1)])
+def test_the_ranking_of_twenty_methods(figure, sign):
+    noise = np.random.default_rng(0).normal(size=(20, 400))
+    methods = {f"$_{i}\x01": (BEST, MAX_LOGIT + noise[i]) for i in range(20)}
+    report = compare(methods, None, TEST.y, sources=SOURCES, intervals=True)
+    ax = report.plot_ranking(figure)
+    ranked = sorted(methods, key=lambda name: sign * report[name][figure])
+    ticks = ax.get_yticklabels()
+    assert [tick.get_text() for tick in ticks] == [repr(name)[1:-1] for name in ranked]
+    for line, part in zip(ax.lines, [report, *report.by_source.values()], strict=True):
+        assert_allclose(line.get_xdata(), [100 * part[name][figure] for name in ranked])
+    svg = io.BytesIO()
+    ax.figure.savefig(svg, format="svg")
+    assert ElementTree.fromstring(svg.getvalue()).tag.endswith("svg")
+    ax.figure.canvas.draw()
+    boxes = [tick.get_window_extent() for tick in ticks]
+    assert all(upper.y0 > lower.y1 for upper, lower in pairwise(boxes))
+    assert len({(line.get_color(), line.get_linestyle()) for line in report.plot().lines}) == 20
+
+
+def test_progress(capsys):
+    compare({}, *TEST, intervals=True)
+    assert not capsys.readouterr().err
+    compare({}, *TEST, intervals=True, progress=True)
+    assert "compare: intervals: 100%" in capsys.readouterr().err
+
+
+def test_pickles():
+    report = compare({}, *TEST, sources=SOURCES, intervals=True)
+    assert str(pickle.loads(pickle.dumps(report))) == str(report)
+    # Version 1.0 stored these two attributes alone.
+    old = libmr.Report.__new__(libmr.report.Report)
+    vars(old).update(results={"a": {"AUROC": 0.5}}, curves={})
+    assert str(old).split() == ["detector", "AUROC", "a", "50.00"]
