@@ -20,9 +20,8 @@ def tail_probability(fits: Array, x: Array) -> Array:
     """Broadcasts float64 values against records."""
     hazard = -_scoring.score(_scoring.LOGSF, fits, None, x, None)
     with np.errstate(all="ignore"):
-        trusted = _trusted_hazard(fits)
         beyond = np.maximum(hazard - _hazard_at_start(fits), 0)
-        probability = _share(fits) * np.exp(-trusted * np.arcsinh(beyond / trusted))
+        probability = _share(fits) * np.exp(-discounted(beyond, fits))
     return np.where(fits[..., SIGN] * x < fits[..., SMALL], 1.0, probability)
 
 
@@ -36,6 +35,12 @@ def threshold(fits: Array, rate: Array) -> Array:
         # Measured from t = scale, which keeps its digits when translate is large.
         excess = fits[..., EXCESS] + fits[..., SCALE] * np.expm1(np.log(hazard) / fits[..., SHAPE])
     return fits[..., SIGN] * (fits[..., SMALL] + np.maximum(excess, 0))
+
+
+def discounted(hazard: Array, fits: Array) -> Array:
+    """The hazard that is left after allowing for the fit's own error."""
+    trusted = _trusted_hazard(fits)
+    return trusted * np.arcsinh(hazard / trusted)
 
 
 def require_sample_size(fits: Array) -> None:

@@ -21,7 +21,7 @@ def score(function: int, table: Array, which: Array | None, x: Array, out: Array
     batch_shape = table.shape[:-1] if which is None else which.shape
     x, dtype = _broadcast(x, batch_shape), result_type(x)
     if out is not None:
-        _check_out(out, x.shape)
+        check_out(out, x.shape)
         if not is_lazy(x) and _overlap_unsafely(x, out):
             x = x.copy()
     if out is None and which is None and not is_lazy(x) and x.flags.fnc:
@@ -76,7 +76,7 @@ def _broadcast(x: Array, batch_shape: tuple[int, ...]) -> Array:
         ) from None
 
 
-def _check_out(out: Array, shape: tuple[int, ...]) -> None:
+def check_out(out: Array, shape: tuple[int, ...]) -> None:
     if not isinstance(out, np.ndarray) or out.dtype.kind != "f":
         found = f"an array of {out.dtype}" if isinstance(out, np.ndarray) else type(out).__name__
         raise TypeError(f"out must be a NumPy array of floats, not {found}")

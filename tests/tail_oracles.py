@@ -35,3 +35,26 @@ def fit_tail(values, tailsize, sign=1, translate="auto", drop=0):
     k = brentq(lambda k: softmax(k * y) @ y - y.mean() - 1 / k, 0.5, 1e7, xtol=1e-300, rtol=1e-15)
     log_ratio = np.longdouble(logs[0]) * (1 + np.longdouble(logsumexp(k * y, b=1 / len(y))) / k)
     return Tail(k / logs[0], log_ratio, small, translate, sign, tail)
+
+
+def discounted(hazard, tailsize):
+    a = np.sqrt(0.8 * max(tailsize - 3, 1))
+    return a * np.arcsinh(hazard / a)
+
+
+def non_match_tail(similarities, tailsize, drop=1):
+    return fit_tail(similarities[np.isfinite(similarities)], tailsize, drop=drop)
+
+
+def match_evidence(similarities, tailsize, drop=1):
+    tail = non_match_tail(similarities, tailsize, drop)
+    hazard = np.exp(tail.log_hazard(similarities)).astype(float)
+    t, scale = similarities - tail.small + tail.translate, tail.translate * np.exp(tail.log_ratio)
+    return np.where(t > 0, discounted(hazard, len(tail.values)), t / float(scale))
+
+
+def match_confidence(similarities, tailsize, drop=1):
+    tail = non_match_tail(similarities, tailsize, drop)
+    start, top = np.exp(tail.log_hazard([tail.small, similarities.max()])).astype(float)
+    k, n = len(tail.values), np.isfinite(similarities).sum() - drop
+    return (1 - k / n * np.exp(-discounted(top - start, k))) ** (n + 1)

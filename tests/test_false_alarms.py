@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from tail_oracles import fit_tail
+from tail_oracles import discounted, fit_tail
 
 import libmr
 from libmr import Weibull, fit_high, fit_low
@@ -30,8 +30,8 @@ def test_one_false_alarm_in_a_thousand(law):
 def test_against_the_formula(translate, fit, sign):
     oracle = fit_tail(VALUES[0], 30, sign, translate, drop=2)
     x = sign * (oracle.small + np.linspace(0, 2, 40) * np.ptp(oracle.values))
-    hazards, a = np.exp(oracle.log_hazard(x)).astype(float), np.sqrt(0.8 * 27)
-    expected = 30 / 498 * np.exp(-a * np.arcsinh((hazards - hazards[0]) / a))
+    hazards = np.exp(oracle.log_hazard(x)).astype(float)
+    expected = 30 / 498 * np.exp(-discounted(hazards - hazards[0], 30))
     found = fit(VALUES[0], 30, translate=translate, drop=2)
     assert_allclose(found.tail_probability(x), expected, rtol=1e-9)
     assert_allclose(found.threshold(expected), x, rtol=1e-9)

@@ -77,7 +77,8 @@ def keep_extremes(cnp.ndarray rows, idx keep, double sign, cnp.ndarray unmasked=
     cdef cnp.ndarray kept = empty(real_type(rows), n_rows, keep)
     cdef void *out = reals(kept)
     with nogil:
-        result = kernels_for(rows).keep_extremes_and_count(values, n_rows, n, keep, sign, out, sizes)
+        result = kernels_for(rows).keep_extremes_and_count(
+            values, n_rows, n, keep, sign, out, sizes)
     succeeded(result)
     return kept.reshape((<object>rows).shape[:rows.ndim - 1] + (keep,))
 
