@@ -1,6 +1,7 @@
 # cython: cdivision=True
 """The interface of libmr 0.1.9 on our kernels. Its quirks stay in this file."""
 
+import os
 import struct
 import warnings
 from collections.abc import Iterator, MappingView, Set
@@ -8,7 +9,7 @@ from collections.abc import Iterator, MappingView, Set
 import numpy as np
 
 from . import _storage
-from ._arrays import FLOAT64, as_count, as_number, as_reals, dense
+from ._arrays import FLOAT64, as_array, as_count, as_number, as_reals, dense
 from ._tails.failures import failure_cause
 from .errors import FitWarning, NotFittedError
 from .fitting import fit_high, fit_low
@@ -32,6 +33,9 @@ tabulate_w_scores()
 # translate amount, small score, scores to drop.
 cdef object BINARY = struct.Struct("<6didiiidi")
 cdef str TEXT = "%.21e %.21e  %.21e %.21e %.21e %.21e  %d %.21e %d %d %d %.21e %d\n"
+cdef int LONGEST_TEXT = 1 << 16  # bytes; a model takes about 250
+cdef tuple NO_BOUNDS = (0.0, 0.0, 0.0, 0.0)
+cdef str NOT_FITTED = "this MR has no valid fit; call fit_high or fit_low, and check is_valid"
 cdef object LARGEST_INT = INT_MAX  # boxed once, not for every new MR
 
 
@@ -85,6 +89,10 @@ cdef cnp.ndarray as_record(const fit *model):
     return record
 
 
+cdef as_weibull(fit model):
+    return Weibull._from_records(as_record(&model))
+
+
 @cython.freelist(8)
 cdef class MR:
     """A Weibull tail with the interface of libmr 0.1.9. New code has ``libmr.fit_high``.
@@ -98,6 +106,7 @@ cdef class MR:
     (True, 0.715)
     """
 
+    # Without the GIL, critical sections keep a reader from seeing half of a new fit.
     cdef fit model
     cdef bint valid
     cdef int size, drop, fit_type
@@ -120,7 +129,7 @@ cdef class MR:
 
     cdef void clear(self) noexcept:
         self.model = fit(0, 0, 0, 0, self.model.translate, 1, 0, NAN, NAN, FITTED, 0)
-        self.valid, self.fit_type, self.bounds = False, 1, (0.0, 0.0, 0.0, 0.0)
+        self.valid, self.fit_type, self.bounds = False, 1, NO_BOUNDS
 
     cdef void settle(self) noexcept:
         # The stored forms have no room for the exact excess, and a model must score the
@@ -128,25 +137,27 @@ cdef class MR:
         self.model.excess = self.model.scale - self.model.translate
         self.valid = True
 
+    cdef inline bint can_score(self) noexcept:
+        return self.valid and self.model.scale > 0
+
     cdef inline const fit *fitted(self) except NULL:
-        if not (self.valid and self.model.scale > 0):
-            raise NotFittedError(
-                "this MR has no valid fit; call fit_high or fit_low, and check is_valid")
+        if not self.can_score():
+            raise NotFittedError(NOT_FITTED)
         return &self.model
 
-    cdef fit_tail(self, data, fit_size, double sign):
-        cdef cnp.ndarray values = as_vector(data, "inputData")
+    cdef fit_tail(self, cnp.ndarray values, str name, fit_size, double sign, int drop,
+                  int fit_type):
         size = int(fit_size)
         if size <= 0:
             size = self.size
-        if size > values.shape[0] - self.drop:
+        if size > values.shape[0] - drop:
             raise ValueError(
-                f"a tail of {size} and {self.drop} scores to drop need {size + self.drop} values, "
-                f"but inputData has {values.shape[0]}")
+                f"a tail of {size} and {drop} scores to drop need {size + drop} values, "
+                f"but {name} has {values.shape[0]}")
         if self.model.translate == 0:  # only set_params and the loaders let it in
             raise ValueError("translate_amount is 0, and a fit needs at least 1")
         cdef fit result
-        cdef tail_rule rule = tail_rule(size, self.drop, sign, self.model.translate)
+        cdef tail_rule rule = tail_rule(size, drop, sign, self.model.translate)
         cdef cnp.ndarray record
         if is_small_and_plain(values) or rule.tailsize < 2:
             fit_small(values, 1, rule, &result)
@@ -155,16 +166,17 @@ cdef class MR:
                 values, size, translate=rule.translate, drop=rule.drop, errors="nan")._records
             result = (<fit *>cnp.PyArray_DATA(record))[0]
 
-        self.clear()
-        self.size = rule.tailsize
+        with cython.critical_section(self):
+            self.clear()
+            self.size = rule.tailsize
+            if result.status == FITTED:
+                self.model, self.bounds, self.drop, self.fit_type = result, None, drop, fit_type
+                self.settle()
         if result.status != FITTED:
             cause = failure_cause(as_record(&result), values)
-            warnings.warn(f"cannot fit inputData, so is_valid is False: {cause}", FitWarning)
-            return
-        self.model, self.bounds = result, None
-        self.settle()
-        if self.verbose:
-            print(f"libmr: fitted {self.to_weibull()!r}")
+            warnings.warn(f"cannot fit {name}, so is_valid is False: {cause}", FitWarning)
+        elif self.verbose:
+            print(f"libmr: fitted {as_weibull(result)!r}")
 
     def fit_high(self, inputData, fit_size=0):
         """Fits the ``fit_size`` largest of n values; 0 means ``tailsize``.
@@ -176,7 +188,7 @@ cdef class MR:
         >>> mr.small_score
         80.0
         """
-        self.fit_tail(inputData, fit_size, 1)
+        self.fit_tail(as_vector(inputData, "inputData"), "inputData", fit_size, 1, self.drop, 1)
 
     def fit_low(self, inputData, fit_size=0):
         """``fit_high`` on the smallest values.
@@ -186,25 +198,78 @@ cdef class MR:
         >>> mr.sign, mr.small_score
         (-1, -19.0)
         """
-        self.fit_tail(inputData, fit_size, -1)
+        self.fit_tail(as_vector(inputData, "inputData"), "inputData", fit_size, -1, self.drop, 1)
+
+    def fit_svm(self, svm_data, inputDataSize, label_of_interest, label_has_positive_score,
+                fit_type, fit_size):
+        """Fits a classifier's decision scores, as the OpenMax authors' copy of libMR does.
+
+        W-scores then rise towards the label of interest. As in that copy, no scores are dropped.
+
+        Parameters
+        ----------
+        svm_data : mapping with "scores" and "labels", each of shape (n,)
+        inputDataSize : int
+            How many of them to read.
+        label_of_interest : label
+        label_has_positive_score : bool
+            Whether that label has the high scores.
+        fit_type : {1, 2, 3, 4}
+            1 and 2 fit the other labels' scores, on the side that faces the label of interest.
+            3 and 4 fit its own scores on the opposite side, and score 1 minus the CDF.
+        fit_size : int
+            The size of the tail; 0 means ``tailsize``.
+
+        Examples
+        --------
+        >>> scores = np.linspace(-2, 2, 100)
+        >>> mr = libmr.MR()
+        >>> mr.fit_svm({"scores": scores, "labels": np.sign(scores)}, 100, 1, True, 1, 10)
+        >>> round(mr.w_score(-2), 3), round(mr.w_score(2), 3)
+        (0.0, 1.0)
+        """
+        fit_type = as_count(fit_type, "fit_type", 1, 4)
+        scores = as_vector(svm_data["scores"], "scores")
+        labels = np.ravel(as_array(svm_data["labels"], "labels"))
+        if len(labels) != len(scores):
+            raise ValueError(f"svm_data has {len(labels)} labels for {len(scores)} scores")
+        count = as_count(inputDataSize, "inputDataSize", 0, len(scores))
+        if count and isinstance(labels[0], str) != isinstance(label_of_interest, str):
+            raise ValueError(
+                f"label_of_interest is {label_of_interest!r}, but the labels are {labels.dtype}")
+        own = labels[:count] == label_of_interest
+        cdef bint fits_own = fit_type > 2
+        self.fit_tail(
+            scores[:count][own == fits_own],
+            "the label of interest" if fits_own else "the rest of the labels",
+            fit_size, -1 if fits_own == bool(label_has_positive_score) else 1, 0, fit_type)
 
     cdef inline weibull_function direction(self) noexcept:
         return SF if self.fit_type > 2 else CDF
 
-    cdef score_vector(self, weibull_function function, invec):
-        cdef const fit *model = self.fitted()
+    cdef score_vector(self, bint density, invec):
+        cdef fit copy  # another thread may refit while this one converts or scores
+        cdef weibull_function function
+        with cython.critical_section(self):
+            copy, function = self.model, PDF if density else self.direction()
+            can_score = self.can_score()
+        if not can_score:
+            # Clients of 0.1.9 score before a fit and after a failed one, and rely on the zeros.
+            zeros = np.zeros(as_reals(invec, "invec").shape or 1)
+            warnings.warn(f"every score is 0, because {NOT_FITTED}", FitWarning)
+            return zeros
         if not (is_small_and_plain(invec) and cnp.PyArray_TYPE(invec) == cnp.NPY_DOUBLE
                 and cnp.PyArray_NDIM(invec) > 0):
             invec = np.atleast_1d(np.asarray(as_reals(invec, "invec"), FLOAT64))
             if not is_small_and_plain(invec):
-                return dense(self.to_weibull()._score_blocks(function, invec, None), FLOAT64)
+                return dense(as_weibull(copy)._score_blocks(function, invec, None), FLOAT64)
         cdef cnp.ndarray x = invec
-        cdef fit copy = model[0]  # another thread may refit while the GIL is released
         scores = cnp.PyArray_EMPTY(x.ndim, x.shape, cnp.NPY_DOUBLE, 0)
         score_array(function, &copy, 1, 1, NULL, x, scores)
         return scores
 
     @cython.binding(False)  # CPython has a shortcut for plain method descriptors
+    @cython.critical_section
     def w_score(self, x):
         """The W-score of one number.
 
@@ -216,6 +281,7 @@ cdef class MR:
         return score_value(self.direction(), self.fitted(), as_value(x))
 
     @cython.binding(False)
+    @cython.critical_section
     def cdf(self, x):
         """Another name for ``w_score``.
 
@@ -226,6 +292,7 @@ cdef class MR:
         """
         return score_value(self.direction(), self.fitted(), as_value(x))
 
+    @cython.critical_section
     def pdf(self, x):
         """The density at one number.
 
@@ -239,12 +306,14 @@ cdef class MR:
     def w_score_vector(self, invec):
         """The W-scores of (n,) values, as a new float64 array.
 
+        A model that is not valid gives zeros and a ``FitWarning``.
+
         >>> mr = libmr.MR()
         >>> mr.fit_high(np.arange(100), 20)
         >>> mr.w_score_vector([0, 1000]).tolist()
         [0.0, 1.0]
         """
-        return self.score_vector(self.direction(), invec)
+        return self.score_vector(False, invec)
 
     def pdf_vector(self, invec):
         """The densities at (n,) values, as a new float64 array.
@@ -254,8 +323,9 @@ cdef class MR:
         >>> mr.pdf_vector([0, 1000]).tolist()
         [0.0, 0.0]
         """
-        return self.score_vector(PDF, invec)
+        return self.score_vector(True, invec)
 
+    @cython.critical_section
     def inv(self, p):
         """The number whose CDF is ``p``.
 
@@ -266,6 +336,7 @@ cdef class MR:
         """
         return quantile(self.fitted(), as_value(p))
 
+    @cython.critical_section
     def predict_match(self, x, threshold=0.9999999):
         """Whether ``x`` lies strictly beyond ``inv(threshold)`` in the direction of ``sign``.
 
@@ -277,6 +348,7 @@ cdef class MR:
         cdef double limit = quantile(self.fitted(), as_value(threshold))
         return self.model.sign * as_value(x) > self.model.sign * limit
 
+    @cython.critical_section
     def get_params(self):
         """``(scale, shape, sign, translate_amount, small_score)``.
 
@@ -286,8 +358,10 @@ cdef class MR:
         (1, 1, 80.0)
         """
         return (
-            self.model.scale, self.model.shape, self.sign, self.translate_amount, self.small_score)
+            self.model.scale, self.model.shape, <int>self.model.sign, <int>self.model.translate,
+            self.model.small_score)
 
+    @cython.critical_section
     def set_params(self, scale, shape, sign, translate_amount, small_score):
         """Sets what ``get_params`` returns, and makes the model valid.
 
@@ -302,16 +376,17 @@ cdef class MR:
             as_number(shape, "shape", 1e-305, 1e305), as_number(scale, "scale", 1e-305, 1e305), 0,
             as_small_score(small_score), whole(translate_amount, "translate_amount", 0),
             as_sign(sign), 0, NAN, NAN, FITTED, 0)
-        self.bounds = (0.0, 0.0, 0.0, 0.0)
+        self.bounds = NO_BOUNDS
         self.settle()
 
     cdef tuple stored_bounds(self):
-        if self.bounds is None:
-            risk = self.alpha / 100 if self.alpha >= 1 else self.alpha
-            bounds = self.as_weibull().confidence_interval(min(1 - risk, 1 - 2.0 ** -53))
-            self.bounds = (bounds.scale_high, bounds.scale_low, bounds.shape_high, bounds.shape_low)
-        return self.bounds
+        if self.bounds is not None:
+            return self.bounds
+        risk = self.alpha / 100 if self.alpha >= 1 else self.alpha
+        bounds = as_weibull(self.model).confidence_interval(min(1 - risk, 1 - 2.0 ** -53))
+        return bounds.scale_high, bounds.scale_low, bounds.shape_high, bounds.shape_low
 
+    @cython.critical_section
     def get_confidence(self):
         """``(scale low, scale high, shape low, shape high)`` at the level set by ``alpha``.
 
@@ -328,21 +403,18 @@ cdef class MR:
         # With an alpha under 1, 0.1.9 stores each pair the other way round.
         return (*sorted(bounds[:2]), *sorted(bounds[2:]))
 
-    cdef as_weibull(self):
-        return Weibull._from_records(as_record(&self.model))
-
+    @cython.critical_section
     def to_weibull(self):
         """The same distribution as a ``libmr.Weibull``.
 
-        A loaded model of fit type 3 or 4 scores what the result calls ``sf``.
+        A model of fit type 3 or 4 scores what the result calls ``sf``.
 
         >>> mr = libmr.MR()
         >>> mr.fit_high(np.arange(100), 20)
         >>> mr.to_weibull().w_score(95.0) == mr.w_score(95.0)
         True
         """
-        self.fitted()
-        return self.as_weibull()
+        return as_weibull(self.fitted()[0])
 
     @property
     def is_valid(self):
@@ -369,6 +441,7 @@ cdef class MR:
         self.valid = False
         return False
 
+    @cython.critical_section
     def reset(self):
         """Forgets the fit, and keeps ``tailsize`` and ``translate_amount``.
 
@@ -419,14 +492,17 @@ cdef class MR:
     def small_score(self, value):
         self.model.small_score = as_small_score(value)
 
+    @cython.critical_section
     cdef tuple fields(self):
         # Neither form has a flag for validity. Zeros say it, as they do for an unfitted 0.1.9.
-        estimates = (
-            (self.model.scale, self.model.shape, *self.stored_bounds()) if self.valid
-            else (0.0,) * 6)
-        return (
-            *estimates, self.sign, self.alpha, self.fit_type, self.size, self.translate_amount,
-            self.small_score, self.drop)
+        settings = (
+            <int>self.model.sign, self.alpha, self.fit_type, self.size, <int>self.model.translate,
+            self.model.small_score, self.drop)
+        if not self.valid:
+            return (0.0, 0.0, *NO_BOUNDS, *settings)
+        # The bounds come last, because another thread may refit while they are computed.
+        estimates = (self.model.scale, self.model.shape)
+        return (*estimates, *self.stored_bounds(), *settings)
 
     def as_binary(self):
         """The 84 bytes that ``load_from_binary`` reads.
@@ -459,6 +535,37 @@ cdef class MR:
         self.fitted()
         binary = np.frombuffer(self.as_binary(), np.uint8)
         _storage.write(path, _storage.stamped("MR", {"binary": binary}))
+
+    def mr_save(self, filename):
+        """Writes the text form, ``str(self)``, to a file.
+
+        >>> mr = libmr.MR()
+        >>> mr.fit_high(np.arange(100), 20)
+        >>> mr.mr_save("mr.txt")
+        """
+        text = str(self).encode()
+        with open(os.fspath(filename), "wb") as file:
+            file.write(text)
+
+    def mr_load(self, filename):
+        """Becomes the model that ``mr_save`` wrote. After an error it is unchanged.
+
+        >>> first, mr = libmr.MR(), libmr.MR()
+        >>> first.fit_high(np.arange(100), 20)
+        >>> first.mr_save("mr.txt")
+        >>> mr.mr_load("mr.txt")
+        >>> mr.small_score
+        80.0
+        """
+        with open(os.fspath(filename), "rb") as file:
+            text = file.read(LONGEST_TEXT + 1)
+        if len(text) > LONGEST_TEXT:
+            raise ValueError(f"{os.fsdecode(filename)!r} is too long to be a stored MR model")
+        cdef MR other = load_from_string(text)
+        with cython.critical_section(self):
+            self.model, self.valid, self.bounds = other.model, other.valid, other.bounds
+            self.size, self.drop, self.fit_type = other.size, other.drop, other.fit_type
+            self.alpha = other.alpha
 
     @staticmethod
     def _restore(stored):
@@ -509,7 +616,8 @@ def load_from_string(input):
     """
     if not isinstance(input, (str, bytes, bytearray)):
         raise TypeError(f"input must be text, not {type(input).__name__}")
-    words = (input if isinstance(input, str) else input.decode()).lstrip("\ufeff").split()
+    text = input if isinstance(input, str) else input.decode(errors="replace")
+    words = text.lstrip("\ufeff").split()
     if not words:
         return MR()
     if len(words) != 13:

@@ -4,6 +4,7 @@ import pickle
 import struct
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import awkward_forms
+from tail_oracles import fit_tail
 
 import libmr
 from libmr import MR, FitWarning, NotFittedError, load_from_binary, load_from_string
@@ -126,11 +128,110 @@ def test_a_failed_fit(data, size, cause):
     with pytest.warns(FitWarning, match=cause):
         mr.fit_high(data, size)
     assert mr.is_valid is False
-    for method in ("w_score", "cdf", "pdf", "inv", "predict_match", "w_score_vector", "pdf_vector"):
+    for method in ("w_score", "cdf", "pdf", "inv", "predict_match"):
         with pytest.raises(NotFittedError):
             getattr(mr, method)(0)
     mr.fit_high(DATA, 20)
     assert str(mr) == str(fit(scores_to_drop=2))
+
+
+@pytest.mark.parametrize("method", ["w_score_vector", "pdf_vector"])
+def test_vector_calls_on_an_invalid_model_warn_and_give_zeros(method):
+    failed, marked = fit(), fit()
+    marked.set_invalid()
+    with pytest.warns(FitWarning, match="equal"):
+        failed.fit_low([2.0] * 10 + [3, 4, 5], 10)
+    for mr in (MR(), failed, marked, copy.copy(failed)):
+        for values in (DATA, [1, 2], DATA.astype("f4")[:, None], []):
+            with pytest.warns(FitWarning, match="no valid fit"):
+                scores = getattr(mr, method)(values)
+            assert_array_equal(scores, np.zeros(np.shape(values)), strict=True)
+
+
+@pytest.mark.parametrize(("method", "mask"), [("fit_low", np.inf), ("fit_high", -np.inf)])
+def test_an_infinity_on_the_far_side_is_left_out(method, mask):
+    mr = MR()
+    for data in (np.append(DATA, mask), [mask, *DATA], np.append(DATA, np.full(1 << 20, mask))):
+        getattr(mr, method)(data, 20)
+        assert mr.get_params() == pytest.approx(fit(method).get_params(), rel=1e-12)
+    with pytest.warns(FitWarning, match="inf at index 100"):
+        getattr(mr, method)(np.append(DATA, -mask), 20)
+
+
+@pytest.mark.parametrize("fit_type", [1, 2, 3, 4])
+@pytest.mark.parametrize("positive", [True, False])
+def test_fit_svm(fit_type, positive, tmp_path):
+    labels, side = np.arange(100) % 3, 1 if positive else -1
+    scores = side * (DATA + 6 * (labels == 2) - 6)
+    mr = MR(scores_to_drop=1, translate_amount=10000)
+    data = {"scores": scores.tolist(), "labels": labels.tolist()}
+    assert mr.fit_svm(data, 90, 2, int(positive), fit_type, 12) is None
+
+    own = labels[:90] == 2
+    if fit_type <= 2:
+        expected = fit_tail(scores[:90][~own], 12, side, 10000).cdf(scores)
+    else:
+        expected = 1 - fit_tail(scores[:90][own], 12, -side, 10000).cdf(scores)
+    assert expected[labels == 2].mean() > 0.5 > expected[labels != 2].mean()
+    mr.mr_save(tmp_path / "mr.txt")
+    loaded = MR()
+    loaded.mr_load(tmp_path / "mr.txt")
+    for model in (mr, loaded, copy.copy(mr)):
+        assert_allclose(model.w_score_vector(scores), expected, rtol=0, atol=1e-9)
+        assert struct.unpack(FORMAT, model.as_binary())[8] == fit_type
+    mr.fit_high(DATA, 20)
+    assert str(mr) == str(fit(translate_amount=10000))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((101, 1, True, 1, 5), "inputDataSize"),
+        ((100, "1", True, 1, 5), "the labels are int"),
+        ((100, 1, True, 5, 5), "fit_type"),
+        ((100, 1, True, 3, 51), "label of interest has 50"),
+    ],
+)
+def test_fit_svm_refusals(arguments, message):
+    mr = fit()
+    with pytest.raises(ValueError, match=message):
+        mr.fit_svm({"scores": DATA, "labels": np.arange(100) % 2}, *arguments)
+    assert str(mr) == str(fit())
+
+
+def test_text_files(tmp_path):
+    path, mr = tmp_path / "mr.txt", MR()
+    path.write_text(CASES[0]["text"])
+    mr.mr_load(bytes(path))
+    mr.mr_save(str(path))
+    assert path.read_bytes().decode() == str(mr) == CASES[0]["text"]
+    for garbled in (CASES[0]["text"][:60].encode(), b"\xff" * 10, b"1 " * 100_000):
+        path.write_bytes(garbled)
+        with pytest.raises(ValueError, match="stored MR model"):
+            mr.mr_load(path)
+    with pytest.raises(FileNotFoundError):
+        mr.mr_load(tmp_path / "missing.txt")
+    assert str(mr) == CASES[0]["text"]
+    MR().mr_save(path)
+    mr.mr_load(path)
+    assert mr.is_valid is False
+
+
+def test_a_refit_in_another_thread_never_gives_a_mixed_model():
+    mr, tails = MR(), [DATA, 100 + 7 * DATA]
+    x = np.linspace(0, 200, 50)
+
+    def observe():
+        return mr.get_params(), str(mr), mr.w_score_vector(x).tobytes(), mr.w_score(6.0)
+
+    def refit_and_observe(tail):
+        mr.fit_high(tail, 20)
+        return observe()
+
+    allowed = list(zip(*map(refit_and_observe, tails)))
+    with ThreadPoolExecutor(4) as pool:
+        for seen in pool.map(refit_and_observe, tails * 1500):
+            assert all(part in choices for part, choices in zip(seen, allowed))
 
 
 def test_failed_fits_leak_nothing():
