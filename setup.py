@@ -14,16 +14,20 @@ from setuptools.command.build_ext import build_ext
 VECTOR_BYTES = {"baseline": 16, "avx2": 32, "avx512": 64}
 # Given here because setting CFLAGS drops Python's own optimisation flags.
 FLAGS = ["-O3", "-fno-trapping-math", "-fno-math-errno", "-ffp-contract=fast"]
+# Before version 19, clang-cl declares a target's intrinsics only if the whole file is built for it.
+CLANG_CL_ARCH = {"avx2": ["/arch:AVX2"], "avx512": ["/arch:AVX512"]}
 
 
 class BuildKernels(build_ext):
     def build_extensions(self) -> None:
         flags = [*FLAGS, "-fvisibility=hidden", "-g0"]
+        target_flags = {}
         if self.compiler.compiler_type == "msvc":
             # The kernels use vector types, which MSVC lacks.
             self.compiler.initialize()
             self.compiler.cc = "clang-cl"
             flags = [f"/clang:{flag}" for flag in FLAGS]
+            target_flags = CLANG_CL_ARCH if self.plat_name == "win-amd64" else {}
 
         def compile_kernels(variant: tuple[str, int]) -> str:
             target, bits = variant
@@ -32,7 +36,7 @@ class BuildKernels(build_ext):
                 ["csrc/kernels.c"],
                 output_dir=os.path.join(self.build_temp, f"{target}_{bits}"),
                 macros=[(name, str(value)) for name, value in macros.items()],
-                extra_postargs=flags,
+                extra_postargs=flags + target_flags.get(target, []),
             )[0]
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
