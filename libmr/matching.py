@@ -1,7 +1,7 @@
 """Meta-recognition: what a probe's own match scores say about its matches.
 
 Nearly all of a probe's scores against a gallery are non-matches. A Weibull fitted to the best
-of those shows how far any score stands out, in a way that is free of the matcher's unit.
+of those shows how far any score stands out, whatever the matcher's unit.
 
 References
 ----------
@@ -10,17 +10,18 @@ Score Normalization", ECCV 2010, and "Meta-Recognition: The Theory and Practice 
 Score Analysis", TPAMI 2011.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from . import _blocks, _false_alarms, _scoring
-from ._arrays import FLOAT64, Array, ArrayLike, DType, as_count, as_reals, is_lazy, result_type
+from ._arrays import FLOAT64, Array, ArrayLike, DType, as_count, is_lazy, result_type
 from ._record import SAMPLE_SIZE, SCALE
+from ._tails.match_inputs import as_scores, as_sign, as_weights, check_aligned
 from ._tails.probes import ProbeTails
 from ._tails.rule import AUTO, Rule, as_tailsize, tail_counts
-from .errors import FitError, InputTypeError
+from .errors import FitError
 
 __all__ = ["confidence", "fuse", "normalize"]
 
@@ -42,7 +43,8 @@ def normalize(
         array leaves an entry out.
     tailsize : int or float, default 20
         How many of a probe's best non-matches to fit, or a float in (0, 1] for that share of
-        the gallery. A smaller gallery is fitted whole.
+        the gallery. The tail stops short of a probe's worst score and all that tie with it,
+        so a small gallery, or one filled with 0 for no hit, gives a shorter tail.
     distances : bool, default False
         Whether low scores are the good ones.
     drop : int, default 1
@@ -69,8 +71,8 @@ def normalize(
         result[...] = 0
         result.put(places, w_scores)
 
-    sign = _sign(distances)
-    matrix = _as_scores(scores, "scores", sign)
+    sign = as_sign(distances)
+    matrix = as_scores(scores, "scores", sign)
     return _map_probes(
         fill,
         {"scores": matrix},
@@ -123,26 +125,27 @@ def fuse(
     >>> libmr.matching.fuse([face, voice], distances=[False, True]).argmax(axis=1).tolist()
     [0, 1, 2, 3]
     """
-    if getattr(scores, "ndim", 3) != 3 or not len(scores := list(scores)):
+    is_one_matrix = len(getattr(scores, "shape", ())) not in (0, 3)
+    if is_one_matrix or isinstance(scores, Mapping) or not len(scores := list(scores)):
         raise ValueError("scores must be a list with one matrix for each matcher")
     flags: Any = [distances] * len(scores) if np.ndim(distances) == 0 else distances
     if len(flags) != len(scores):
         raise ValueError(f"distances has {len(flags)} entries for {len(scores)} matchers")
-    signs, shares = list(map(_sign, flags)), _as_weights(weights, len(scores))
+    signs, shares = list(map(as_sign, flags)), as_weights(weights, len(scores))
     matrices = {
-        f"scores[{i}]": _as_scores(matrix, f"scores[{i}]", sign)
+        f"scores[{i}]": as_scores(matrix, f"scores[{i}]", sign)
         for i, (matrix, sign) in enumerate(zip(scores, signs))
     }
-    _check_aligned(scores, [matrix.shape for matrix in matrices.values()])
+    check_aligned(scores, [matrix.shape for matrix in matrices.values()])
 
     def fill(result: Array, *matchers: ProbeTails) -> None:
         total, weight = np.zeros((2, *matchers[0].scores.shape))
-        for tails, share in zip(matchers, shares):
-            present = np.isfinite(tails.scores)
-            np.add(total, share * _evidence(tails), out=total, where=present)
-            np.add(weight, share, out=weight, where=present)
-        mean = np.divide(total, weight, out=np.full_like(total, -np.inf), where=weight > 0)
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore"):  # a filler such as finfo.min may become -inf
+            for tails, share in zip(matchers, shares):
+                present = np.isfinite(tails.scores)
+                np.add(total, share * _evidence(tails), out=total, where=present)
+                np.add(weight, share, out=weight, where=present)
+            mean = np.divide(total, weight, out=np.full_like(total, -np.inf), where=weight > 0)
             result[...] = mean.reshape(result.shape)
 
     dtype = np.result_type(*map(result_type, matrices.values()))
@@ -186,15 +189,15 @@ def confidence(
             none_as_good = np.exp((tails.fits[:, SAMPLE_SIZE] + 1) * np.log1p(-chance))
         result[...] = np.where(tails.fitted, none_as_good, 0).reshape(result.shape)
 
-    sign = _sign(distances)
-    matrices = {"scores": _as_scores(scores, "scores", sign)}
+    sign = as_sign(distances)
+    matrices = {"scores": as_scores(scores, "scores", sign)}
     result = _map_probes(fill, matrices, [sign], tailsize, drop, FLOAT64, (), None)
     return result if result.ndim or is_lazy(result) else result.item()
 
 
 def _evidence(tails: ProbeTails) -> Array:
     """One matcher's part in ``fuse``. It is 0 for a probe that has no fit."""
-    evidence = tails.sign * tails.scores - tails.origins()
+    evidence = tails.sign * tails.scores - tails.starts
     evidence /= tails.fits[:, SCALE, None]
     evidence[~tails.fitted] = 0
     places, probes, log_survival = tails.score_tails(_scoring.LOGSF)
@@ -236,40 +239,3 @@ def _map_probes(
 
     names, cost = list(matrices), gallery * len(arrays)
     return _blocks.map_blocks(work, arrays, dtype, row_shape, lead=len(probes), cost=cost, out=out)
-
-
-def _sign(distances: Any) -> float:
-    if not isinstance(distances, bool | np.bool_):
-        raise InputTypeError(
-            f"distances must be True or False, not {type(distances).__name__}; "
-            "the matrix is the first argument"
-        )
-    return -1.0 if distances else 1.0
-
-
-def _as_scores(scores: ArrayLike, name: str, sign: float) -> Array:
-    if isinstance(scores, np.ma.MaskedArray):
-        scores = np.ma.filled(scores.astype(result_type(scores), copy=False), -sign * np.inf)
-    matrix = as_reals(scores, name)
-    if matrix.ndim not in (1, 2):
-        raise ValueError(f"{name} must have shape (probes, gallery), not {matrix.shape}")
-    return matrix
-
-
-def _as_weights(weights: ArrayLike | None, matchers: int) -> Array:
-    shares = np.ones(matchers) if weights is None else np.asarray(as_reals(weights, "weights"))
-    if shares.shape != (matchers,) or not np.all((shares > 0) & (shares < np.inf)):
-        raise ValueError(f"weights must be {matchers} positive numbers, not {weights!r}")
-    return shares / shares.max()
-
-
-def _check_aligned(scores: Sequence[ArrayLike], shapes: list[tuple[int, ...]]) -> None:
-    if len(set(shapes)) > 1:
-        raise ValueError(f"the matchers' scores must have one shape, but have {shapes}")
-    # pandas objects name their probes and gallery.
-    names = [[list(axis) for axis in frame.axes] for frame in scores if hasattr(frame, "axes")]
-    if any(own != names[0] for own in names):
-        raise ValueError(
-            "the matchers' frames differ in their index or columns; put them in one order, "
-            "as reindex_like does"
-        )

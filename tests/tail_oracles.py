@@ -43,7 +43,8 @@ def discounted(hazard, tailsize):
 
 
 def non_match_tail(similarities, tailsize, drop=1):
-    return fit_tail(similarities[np.isfinite(similarities)], tailsize, drop=drop)
+    real = similarities[np.isfinite(similarities)]
+    return fit_tail(real[real > real.min()], tailsize, drop=drop)
 
 
 def match_evidence(similarities, tailsize, drop=1):
@@ -57,4 +58,5 @@ def match_confidence(similarities, tailsize, drop=1):
     tail = non_match_tail(similarities, tailsize, drop)
     start, top = np.exp(tail.log_hazard([tail.small, similarities.max()])).astype(float)
     k, n = len(tail.values), np.isfinite(similarities).sum() - drop
+    n -= n <= tailsize  # the worst score was left out
     return (1 - k / n * np.exp(-discounted(top - start, k))) ** (n + 1)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import awkward_forms
-from tail_oracles import match_confidence, match_evidence, non_match_tail
+from tail_oracles import fit_tail, match_confidence, match_evidence, non_match_tail
 
 import libmr
 from libmr import FitError
@@ -104,6 +104,7 @@ def test_probes_with_ties_or_few_scores():
     scores[2], scores[3, 1:], scores[4, 2:] = -np.inf, -np.inf, -np.inf
     w_scores, sure, fused = normalize(scores), confidence(scores), fuse([scores])
     assert w_scores[0, 4] > 0.99
+    assert np.count_nonzero(w_scores[0]) == 1
     assert sure[0] > 0.5
     assert not w_scores[1:4].any()
     assert not sure[1:4].any()
@@ -111,6 +112,19 @@ def test_probes_with_ties_or_few_scores():
     for result in (w_scores, fused):
         assert_array_equal(result.argmax(axis=1), scores.argmax(axis=1))
     assert_allclose(w_scores[5], normalize(scores[5]), rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("filler", [-50.0, -1e9, np.finfo("f4").min, np.finfo("f8").min])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_filler_for_pairs_without_a_score_does_not_swamp_the_tail(filler, sign):
+    scores, options = masked(similarities(), 0.8), {"distances": sign < 0}
+    filled, present = sign * np.maximum(scores, filler), np.isfinite(scores)
+    expected = [fit_tail(row[np.isfinite(row)], 100, drop=1).cdf(row) for row in scores]
+    assert_allclose(normalize(filled, 100, **options), expected, rtol=0, atol=1e-10)
+    expected = [match_confidence(np.append(row, filler), 100) for row in scores]
+    assert_allclose(confidence(filled, **options), expected, rtol=0, atol=1e-10)
+    fused = fuse([filled], **options)
+    assert fused[~present].max() < fused[present].min()
 
 
 @each_function
@@ -180,6 +194,7 @@ def test_an_unusable_score_is_named(function, bad, distances):
         (lambda: normalize(SCORES, out=np.empty(3)), "out has shape"),
         (lambda: fuse(SCORES), "one matrix for each matcher"),
         (lambda: fuse(SCORES, SCORES), "one matrix for each matcher"),
+        (lambda: fuse({"face": SCORES}), "one matrix for each matcher"),
         (lambda: fuse([]), "one matrix for each matcher"),
         (lambda: fuse([SCORES, SCORES.T]), "one shape"),
         (lambda: fuse([SCORES, SCORES], distances=[True]), "1 entries for 2"),

@@ -14,38 +14,41 @@ from .rule import Rule, check_tail_limit, tail_counts
 class ProbeTails:
     """A block of ``scores`` (probes, gallery), and each probe's record in ``fits``.
 
-    A probe with fewer than two distinct scores has no fit, and is not ``fitted``.
+    Scores up to a probe's ``starts``, in ``sign * x``, have a W-score of 0. A probe with fewer
+    than two distinct scores has no fit, and is not ``fitted``.
     """
 
     def __init__(
         self, block: Array, tailsize: int | float, rule: Rule, name: str, first_probe: int
     ) -> None:
-        self.scores = dense(block, lossless_type(block)).reshape(-1, block.shape[-1])
-        self.sign = rule.sign
-        self.fits = _fit(self.scores, tailsize, rule)
+        scores = dense(block, lossless_type(block)).reshape(-1, block.shape[-1])
+        fits = _fit(scores, tailsize, rule)
+        # A probe's worst score is often a filler, such as 0 for no hit or -1e9 for a pair that is
+        # ruled out. In a tail it would swamp the real scores.
+        if len(rows := _tails_with_worst_score(scores, fits, rule.sign)):
+            fits[rows] = _fit(_mask_worst(scores[rows], rule.sign), tailsize, rule)
         # Ties or masks can leave a tail nothing to fit. The whole row may still have a spread.
-        flat = np.isin(self.fits[:, STATUS], (Status.CONSTANT, Status.TOO_FEW))
-        if flat.any():
-            self.fits[flat] = _fit(self.scores[flat], 1.0, rule._replace(drop=0))
-        unusable = np.isin(self.fits[:, STATUS], (Status.NOT_FINITE, Status.EXTREME_SPREAD))
+        whole = np.isin(fits[:, STATUS], (Status.CONSTANT, Status.TOO_FEW))
+        if whole.any():
+            fits[whole] = _fit(scores[whole], 1.0, rule._replace(drop=0))
+        unusable = np.isin(fits[:, STATUS], (Status.NOT_FINITE, Status.EXTREME_SPREAD))
         if unusable.any():
             row = int(unusable.argmax())
-            cause = failure_cause(self.fits[row], self.scores[row])
             kind = "similarities" if rule.sign > 0 else "distances"
+            cause = failure_cause(fits[row], scores[row])
             raise FitError(f"cannot fit row {first_probe + row} of {name} as {kind}: {cause}")
-        self.fitted = self.fits[:, STATUS] == Status.FITTED
-
-    def origins(self) -> Array:
-        """The ``sign * x`` at which each probe's Weibull begins, as a column."""
-        return (self.fits[:, SMALL] - self.fits[:, TRANSLATE])[:, None]
+        self.scores, self.fits, self.sign = scores, fits, rule.sign
+        self.fitted = fits[:, STATUS] == Status.FITTED
+        self.starts = (fits[:, SMALL] - np.where(whole, 0, fits[:, TRANSLATE]))[:, None]
 
     def score_tails(self, function: int) -> tuple[Array, Array, Array]:
-        """The flat index, probe and ``function`` of each score beyond its probe's origin.
+        """The flat index, probe and ``function`` of each score beyond its probe's start.
 
         In a large gallery these are few, and the rest need no logarithm.
         """
         with np.errstate(over="ignore"):
-            bounds = np.nextafter(self.origins().astype(self.scores.dtype), -np.inf)
+            bounds = self.starts.astype(self.scores.dtype)
+            bounds = np.where(bounds > self.starts, np.nextafter(bounds, -np.inf), bounds)
         places = np.flatnonzero(self.scores > bounds if self.sign > 0 else self.scores < -bounds)
         probes = dense(places // self.scores.shape[1], INDEX)
         values = self.scores.take(places).astype(FLOAT64)
@@ -60,3 +63,18 @@ def _fit(scores: Array, tailsize: int | float, rule: Rule) -> Array:
     _core.fit_rows(scores, fits, count, *rule)
     shorten_masked_tails(scores, fits, tailsize, count, rule)
     return fits
+
+
+def _tails_with_worst_score(scores: Array, fits: Array, sign: float) -> Array:
+    """The rows that have no score short of their tail, or no fit."""
+    rows = np.arange(len(scores))
+    for columns in (slice(32), slice(None)):  # a few columns settle nearly every row
+        signed = sign * scores[rows, columns]
+        rows = rows[~((signed < fits[rows, SMALL, None]) & (signed > -np.inf)).any(axis=1)]
+    return rows
+
+
+def _mask_worst(scores: Array, sign: float) -> Array:
+    signed = sign * scores
+    worst = signed.min(axis=1, keepdims=True, where=np.isfinite(signed), initial=np.inf)
+    return np.where((signed == worst) & np.isfinite(worst), -sign * np.inf, scores)

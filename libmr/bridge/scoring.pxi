@@ -77,49 +77,117 @@ cdef class Fits:
     def w_score(self, x, out=None):
         """The W-score ``1 - exp(-(t / scale) ** shape)``, and 0 where ``t <= 0``.
 
-        ``x`` broadcasts against ``batch_shape``, so (n, C) values meet C fits. The result is
-        float32 for float32 input and float64 otherwise; a scalar gives a float.
+        Parameters
+        ----------
+        x : float or array
+            Broadcasts against ``batch_shape``, so (n, C) values meet C fits.
+        out : array of floats, optional
+            Receives the result. It may be ``x``, or a memory map.
 
+        Returns
+        -------
+        float or array
+            float32 for float32 input and float64 otherwise; a scalar gives a float.
+
+        Examples
+        --------
         >>> libmr.Weibull(shape=2.0, scale=1.0).w_score([-1.0, 0.0, 9.0]).round(3).tolist()
         [0.0, 0.632, 1.0]
         """
         return self._score(CDF, x, out)
 
     def cdf(self, x, out=None):
-        """Another name for ``w_score``, with the same shapes.
+        """Another name for ``w_score``.
 
+        Parameters
+        ----------
+        x, out
+            As in ``w_score``.
+
+        Returns
+        -------
+        float or array
+
+        Examples
+        --------
         >>> round(libmr.Weibull(shape=2.0, scale=1.0).cdf(0.0), 3)
         0.632
         """
         return self._score(CDF, x, out)
 
     def sf(self, x, out=None):
-        """``1 - w_score(x)``, exact where the W-score rounds to 1. Shapes as in ``w_score``.
+        """``1 - w_score(x)``, exact where the W-score rounds to 1.
 
+        Parameters
+        ----------
+        x, out
+            As in ``w_score``.
+
+        Returns
+        -------
+        float or array
+
+        Examples
+        --------
         >>> f"{libmr.Weibull(shape=2.0, scale=1.0).sf(9.0):.3g}"
         '3.72e-44'
         """
         return self._score(SF, x, out)
 
     def logsf(self, x, out=None):
-        """``log(sf(x))``, exact where ``sf`` rounds to 0. Shapes as in ``w_score``.
+        """``log(sf(x))``, exact where ``sf`` rounds to 0.
 
+        Parameters
+        ----------
+        x, out
+            As in ``w_score``.
+
+        Returns
+        -------
+        float or array
+
+        Examples
+        --------
         >>> round(libmr.Weibull(shape=2.0, scale=1.0).logsf(99.0))
         -10000
         """
         return self._score(LOGSF, x, out)
 
     def pdf(self, x, out=None):
-        """The density at ``x``, and 0 where ``t <= 0``. Shapes as in ``w_score``.
+        """The density at ``x``, and 0 where ``t <= 0``.
 
+        Parameters
+        ----------
+        x, out
+            As in ``w_score``.
+
+        Returns
+        -------
+        float or array
+
+        Examples
+        --------
         >>> round(libmr.Weibull(shape=2.0, scale=1.0).pdf(0.0), 3)
         0.736
         """
         return self._score(PDF, x, out)
 
     def inv(self, p, out=None):
-        """The ``x`` whose W-score is ``p``. Shapes as in ``w_score``.
+        """The ``x`` whose W-score is ``p``.
 
+        Parameters
+        ----------
+        p : float or array in [0, 1]
+            Broadcasts against ``batch_shape``.
+        out
+            As in ``w_score``.
+
+        Returns
+        -------
+        float or array
+
+        Examples
+        --------
         >>> fit = libmr.Weibull(shape=2.0, scale=1.0)
         >>> round(fit.inv(fit.w_score(0.25)), 12)
         0.25
