@@ -19,7 +19,7 @@ def class_tails(features: np.ndarray, y: np.ndarray, old: Any) -> dict[str, floa
     means = np.array([features[y == c].mean(axis=0) for c in range(y.max() + 1)])
     distances = np.linalg.norm(features - means[y], axis=1)
     gaps = []
-    for c, fit in enumerate(libmr.fit_high(distances, 20, groups=y)):
+    for c, fit in enumerate(libmr.fit_high(distances, 20, groups=y, translate=1)):
         own = distances[y == c]
         t = np.sort(own)[-20:] - fit.small_score + 1
         shape, _, scale = stats.weibull_min.fit(t, floc=0)
