@@ -1,4 +1,4 @@
-/* OpenMax's two passes over its training rows, in float64: class sums, then distances. */
+/* Passes over training rows, in float64: class sums, and distances to class means. */
 #pragma once
 #include "distance.h"
 
@@ -42,8 +42,9 @@ static void add_class_sums(const void *rows, const idx *codes, idx n, idx width,
 }
 
 /* Each row's distance to the float64 mean of its class, in float64 because a fit follows.
- * A row with a negative code gets a number that means nothing. */
-static enum outcome own_distances(const void *rows, const idx *codes, idx n,
+ * `levels`, unless NULL, are subtracted first. A row with a negative code gets a number that means
+ * nothing. */
+static enum outcome own_distances(const void *rows, const double *levels, const idx *codes, idx n,
                                   const struct class_means *wide_means, double *out) {
     idx width = wide_means->width, together = greater(lesser(1024 / width, MOST_ROWS), 1);
     double *wide = reserve(together * width * sizeof(double));
@@ -59,7 +60,11 @@ static enum outcome own_distances(const void *rows, const idx *codes, idx n,
             widen_values(block + j, RUN, wide + j);
         }
         widen_values(block + j, count * width - j, wide + j);
-        sound = F64.distances_to_means(wide, count, codes + first, 1, wide_means, out + first);
+        for (idx i = 0; levels && i < count; i++)
+            for (idx k = 0; k < width; k++)
+                wide[i * width + k] -= levels[first + i];
+        sound =
+            F64.distances_to_means(wide, count, width, codes + first, 1, wide_means, out + first);
     }
     release(wide);
     return sound ? DONE : OUT_OF_RANGE;

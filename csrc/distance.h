@@ -1,22 +1,10 @@
 /* Distances between vectors. They are sums of squared differences, never differences of dot
  * products, so small ones keep their digits. */
 #pragma once
-#include "simd.h"
+#include "rows.h"
 
-/* Squares of values between these can be summed in this width. */
-#define LARGEST_VALUE BY_WIDTH(1e14f, 1e140)
 #define LARGEST_SQUARED_NORM BY_WIDTH(1e36f, 1e295)
 #define LEAST_SQUARED_NORM BY_WIDTH(1e-20f, 1e-280)
-
-/* False for NaN too. This is a kernel's first look at its rows, so it also fetches ahead. */
-INLINE bool in_range(const real *values, idx n) {
-    mask inside = vabs(load_first(values + n - n % LANES, n % LANES, 0)) <= LARGEST_VALUE;
-    for (idx i = 0; i + LANES <= n; i += LANES) {
-        fetch_ahead(values + i, LOOK_AHEAD);
-        inside &= vabs(load(values + i)) <= LARGEST_VALUE;
-    }
-    return !any(~inside);
-}
 
 /* The sum of (a - b) ** 2. Without b, of a ** 2. */
 INLINE real sum_of_squares(const real *a, const real *b, idx n) {
@@ -37,6 +25,15 @@ INLINE real sum_of_squares(const real *a, const real *b, idx n) {
 
 __attribute__((nonnull)) static double squared_distance(const void *a, const void *b, idx width) {
     return sum_of_squares(a, b, width);
+}
+
+/* Each row's squared distance from `center`, or from the origin if that is NULL. */
+static void squared_distances(const void *rows, idx n, idx width, const void *center, void *out) {
+    for (idx i = 0; i < n; i++) {
+        const real *row = (const real *)rows + i * width;
+        ((real *)out)[i] =
+            center ? sum_of_squares(row, center, width) : sum_of_squares(row, NULL, width);
+    }
 }
 
 /* 1 / |row|: 0 for a zero row, and NaN where this width cannot tell. */
@@ -77,7 +74,7 @@ INLINE struct gap gap_to_mean(const real *row, real stretch, const real *mean, i
     return (struct gap){even.plain + odd.plain, even.stretched + odd.stretched};
 }
 
-enum { MOST_ROWS = 64, MOST_GAPS = 64 };
+enum { MOST_GAPS = 64 };
 
 /* Pairs of a row and a mean, whose gaps have yet to be summed across lanes. */
 struct gaps {
@@ -101,8 +98,9 @@ static void gaps_to_distances(struct gaps *gaps, idx n, const struct class_means
         out[j] = euclidean_weight * euclidean[j] + cosine_weight * cosine[j];
 }
 
-INLINE void measure_rows(const real *rows, const real *per_norm, idx n, const idx *codes,
-                         idx per_row, const struct class_means *means, idx whole, double *out) {
+INLINE void measure_rows(const real *rows, const real *per_norm, idx n, idx stride,
+                         const idx *codes, idx per_row, const struct class_means *means, idx whole,
+                         double *out) {
     const idx width = means->width, rest = width - whole * LANES;
     const real *vectors = means->vectors;
     struct gaps gaps;
@@ -111,7 +109,7 @@ INLINE void measure_rows(const real *rows, const real *per_norm, idx n, const id
         for (idx rank = 0; rank < per_row; rank++) {
             idx code = greater(*codes++, 0);
             real norm = means->norms[code];
-            struct gap gap = gap_to_mean(rows + i * width, per_norm[i] * norm,
+            struct gap gap = gap_to_mean(rows + i * stride, per_norm[i] * norm,
                                          vectors + code * width, whole, rest);
             gaps.plain[count] = gap.plain;
             gaps.stretched[count] = gap.stretched;
@@ -124,23 +122,23 @@ INLINE void measure_rows(const real *rows, const real *per_norm, idx n, const id
     gaps_to_distances(&gaps, count, means, out);
 }
 
-/* The distances from each of n <= MOST_ROWS rows to the means of its `per_row` codes.
- * Returns false if a row is out of range. */
-static bool distances_to_means(const void *vectors, idx n, const idx *codes, idx per_row,
-                               const struct class_means *means, double *out) {
+/* The distances from each of n <= MOST_ROWS rows, `stride` apart, to the means of its
+ * `per_row` codes. Returns false if a row is out of range. */
+static bool distances_to_means(const void *vectors, idx n, idx stride, const idx *codes,
+                               idx per_row, const struct class_means *means, double *out) {
     const real *rows = vectors;
     real per_norm[MOST_ROWS];
     for (idx i = 0; i < n; i++)
-        if (isnan(per_norm[i] = reciprocal_norm(rows + i * means->width, means->width)))
+        if (isnan(per_norm[i] = reciprocal_norm(rows + i * stride, means->width)))
             return false;
     /* Short rows get copies with no inner loop, whose upkeep would outweigh their sums. */
     idx whole = (means->width - 1) / LANES;
     if (whole == 0)
-        measure_rows(rows, per_norm, n, codes, per_row, means, 0, out);
+        measure_rows(rows, per_norm, n, stride, codes, per_row, means, 0, out);
     else if (whole == 1)
-        measure_rows(rows, per_norm, n, codes, per_row, means, 1, out);
+        measure_rows(rows, per_norm, n, stride, codes, per_row, means, 1, out);
     else
-        measure_rows(rows, per_norm, n, codes, per_row, means, whole, out);
+        measure_rows(rows, per_norm, n, stride, codes, per_row, means, whole, out);
     return true;
 }
 

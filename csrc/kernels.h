@@ -49,11 +49,13 @@ struct openmax_model {
     const double *rank_weights;
     idx alpha; /* 0 gives the plain softmax */
     bool revise_probabilities;
+    bool levelled; /* subtracts each row's level in place of `offset`, and keeps its best class */
+    double offset;
 };
 
-struct verdicts {
-    idx *best;          /* the most probable known class */
-    double *log_odds;   /* of that class against all else */
+struct assessments {
+    idx *best;          /* the best known class */
+    double *scores;     /* its log odds against all else, less log1p(its hazard) if levelled */
     bool *unknown_wins; /* whether unknown is more probable still */
     void *proba;        /* (rows, classes + 1), or NULL */
 };
@@ -91,12 +93,17 @@ struct kernels {
                              const idx *tailsizes, struct tail_rule rule, struct fit *fits);
     enum outcome (*evaluate)(enum weibull_function function, const struct fit *fits, idx n_fits,
                              idx repeat, const idx *which, const void *x, idx n, void *out);
-    enum outcome (*best_classes)(const void *logits, idx n, idx classes, idx *best);
+    bool (*rows_in_range)(const void *rows, idx n, idx width, double limit);
+    void (*best_classes)(const void *rows, idx n, idx width, idx *best);
+    void (*row_maxima)(const void *rows, idx n, idx width, void *out);
+    void (*logsumexp)(const void *rows, idx n, idx width, void *out);
+    void (*squared_distances)(const void *rows, idx n, idx width, const void *center, void *out);
+    enum outcome (*levels)(const void *logits, idx n, idx classes, idx alpha, double *out);
     void (*add_class_sums)(const void *rows, const idx *codes, idx n, idx width, double *sums);
-    enum outcome (*own_distances)(const void *rows, const idx *codes, idx n,
+    enum outcome (*own_distances)(const void *rows, const double *levels, const idx *codes, idx n,
                                   const struct class_means *wide_means, double *out);
     enum outcome (*openmax)(const struct openmax_model *model, idx classes, const void *logits,
-                            const void *ranking, const void *vectors, idx n, struct verdicts out);
+                            const void *features, idx n, struct assessments out);
     enum outcome (*unit_rows)(const void *rows, idx n, idx width, idx out_width, idx zero_column,
                               void *out);
     void (*product_operand)(const void *rows, idx n, idx width, const void *centre, double shrink,
@@ -105,7 +112,7 @@ struct kernels {
 
     /* float64 only */
     void (*solve_tails)(double *tails, idx n_tails, idx stride, double *scratch, struct fit *fits);
-    bool (*distances_to_means)(const void *rows, idx n, const idx *codes, idx per_row,
+    bool (*distances_to_means)(const void *rows, idx n, idx stride, const idx *codes, idx per_row,
                                const struct class_means *means, double *out);
 
     /* float32 only */

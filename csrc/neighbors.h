@@ -1,7 +1,8 @@
 /* Reductions over a block of all-pairs closeness from BLAS. That float32 product only
  * shortlists: every distance that decides a result is measured again directly. */
 #pragma once
-#include "openmax.h"
+#include "rows.h"
+#include "select.h"
 #include "weibull_eval.h"
 #include "weibull_scalar.h"
 
@@ -31,7 +32,7 @@ INLINE float surely_farther(const struct pairs *p, idx query, double closeness) 
 }
 
 /* The squared distances from each query to its k <= n_rows nearest rows, in no order. */
-static enum outcome nearest(const struct pairs *p, idx k, double *squared_distances) {
+static enum outcome nearest(const struct pairs *p, idx k, double *out_squares) {
     const idx n = p->n_rows;
     struct selector s = {0};
     integer *positions = reserve((n + LANES) * sizeof *positions);
@@ -40,14 +41,16 @@ static enum outcome nearest(const struct pairs *p, idx k, double *squared_distan
     for (idx q = 0; q < p->n_queries && outcome == DONE; q++) {
         const float *closeness = p->closeness + q * n;
         float bound = k == 1 ? row_max(closeness, n) : bound_for_largest(closeness, n, k, &s);
-        idx hopeful = gather_at_least(closeness, n, surely_farther(p, q, bound), s.kept, positions);
-        float floor = surely_farther(p, q, k == 1 ? bound : kth_largest(s.kept, hopeful, k, &s));
+        idx shortlisted =
+            gather_at_least(closeness, n, surely_farther(p, q, bound), s.kept, positions);
+        float floor =
+            surely_farther(p, q, k == 1 ? bound : kth_largest(s.kept, shortlisted, k, &s));
         idx count = 0;
-        for (idx i = 0; i < hopeful; i++) {
+        for (idx i = 0; i < shortlisted; i++) {
             positions[count] = positions[i];
             count += s.kept[i] >= floor;
         }
-        double *out = squared_distances + q * k, *to = count == k ? out : measured;
+        double *out = out_squares + q * k, *to = count == k ? out : measured;
         for (idx i = 0; i < count; i++) {
             fetch_row(p, positions[lesser(i + STEPS_AHEAD, count - 1)]);
             to[i] = exact_squared_distance(p, q, positions[i]);

@@ -3,107 +3,37 @@
  * there are only a few classes. */
 #pragma once
 #include "distance.h"
-#include "select.h"
-#include "vmath.h"
+#include "ranking.h"
 
 /* A logit of probability 0 that is still safe to subtract from. */
 #define NO_CHANCE BY_WIDTH(-1e30f, -1e300)
 
-INLINE real row_max(const real *row, idx n) {
-    vec tops[4];
-    for (int j = 0; j < 4; j++)
-        tops[j] = splat(-INFINITY);
-    idx i = 0;
-    for (; i + 4 * LANES <= n; i += 4 * LANES)
-        for (int j = 0; j < 4; j++)
-            tops[j] = vmax(tops[j], load(row + i + j * LANES));
-    vec top = vmax(vmax(tops[0], tops[1]), vmax(tops[2], tops[3]));
-    for (; i < n; i += LANES)
-        top = vmax(top, load_first(row + i, n - i, -INFINITY));
-    return max_of(top);
-}
-
-/* The position of the first largest value. */
-INLINE idx row_argmax(const real *row, idx n) {
-    vec top = splat(row_max(row, n));
-    for (idx i = 0; i < n; i += LANES) {
-        int lane = __builtin_ctz(~bits_above(top, load_first(row + i, n - i, -INFINITY)));
-        if (lane < LANES)
-            return i + lane;
-    }
-    return 0;
-}
-
-INLINE idx rows_together(idx classes) { return greater(lesser(4096 / classes, MOST_ROWS), 1); }
-
-static enum outcome best_classes(const void *logits, idx n, idx classes, idx *best) {
-    for (idx first = 0, step = rows_together(classes); first < n; first += step) {
-        idx count = lesser(step, n - first);
-        if (!in_range((const real *)logits + first * classes, count * classes))
-            return OUT_OF_RANGE;
-        for (idx i = first; i < first + count; i++)
-            best[i] = row_argmax((const real *)logits + i * classes, classes);
-    }
-    return DONE;
-}
+/* Logits this far from 0 may be masks, which are the caller's to read. */
+#define LARGEST_LOGIT 9900
 
 struct workspace {
     idx classes, stride; /* a row of `revised` is the classes, unknown, then padding */
     real *revised;
-    real unknown[MOST_ROWS];
+    real unknown[MOST_ROWS], top_hazard[MOST_ROWS];
     /* For each row and rank: */
     idx *ranked;
     double *logsf;
     real *moved, *change;
-    /* For ranking one row: */
-    struct selector selector;
-    integer *positions;
+    struct ranker ranker;
 };
 
-/* Cuts n candidates down to the alpha largest, so that a flood of ties stays linear. */
-static idx drop_extra_ties(idx n, idx alpha, const struct workspace *w) {
-    real *values = w->selector.kept, floor = kth_largest(values, n, alpha, &w->selector);
-    idx ties = alpha - count_above(values, n, floor), count = 0;
-    for (idx i = 0; i < n; i++)
-        if (values[i] > floor || (values[i] == floor && ties-- > 0)) {
-            values[count] = values[i];
-            w->positions[count++] = w->positions[i];
-        }
-    return count;
-}
-
-/* The positions of the alpha largest values, largest first. Ties go to the lower one. */
-INLINE void rank_classes(const real *row, idx alpha, const struct workspace *w, idx *ranked) {
-    const struct selector *s = &w->selector;
-    const real *values = row;
-    idx n = w->classes;
-    bool narrowed = n > greater(2 * alpha, 2 * LANES);
-    if (narrowed) {
-        values = s->kept;
-        n = gather_at_least(row, n, bound_for_largest(row, n, alpha, s), s->kept, w->positions);
-        if (n > 2 * alpha + 2 * LANES)
-            n = drop_extra_ties(n, alpha, w);
-    }
-    for (idx i = 0; i < n; i += LANES) {
-        vec own = load_first(values + i, n - i, 0);
-        mask position = lane_numbers() + (integer)i, rank = {0};
-        for (idx j = 0; j < n; j++)
-            rank -= (values[j] > own) | ((values[j] == own) & (position > (integer)j));
-        /* The spare place at alpha takes all that do not make it. */
-        for (idx j = i; j < lesser(i + LANES, n); j++)
-            ranked[lesser(rank[j - i], alpha)] = narrowed ? w->positions[j] : j;
-    }
-}
-
-/* Finds the share w = rank weight * W-score that each ranked class loses. */
-static bool weigh_classes(const struct openmax_model *model, const real *ranking,
-                          const real *vectors, idx count, struct workspace *w) {
+/* Finds the share w = rank weight * W-score that each ranked class loses. Without features,
+ * distances are taken on the logits in `revised`. */
+static bool weigh_classes(const struct openmax_model *model, const real *features, idx count,
+                          struct workspace *w) {
     const idx alpha = model->alpha, total = count * alpha;
-    for (idx i = 0; i < count; i++)
-        rank_classes(ranking + i * w->classes, alpha, w, w->ranked + i * alpha);
-    if (!distances_to_means(vectors, count, w->ranked, alpha, &model->means, w->logsf))
+    if (!distances_to_means(features ? features : w->revised, count,
+                            features ? model->means.width : w->stride, w->ranked, alpha,
+                            &model->means, w->logsf))
         return false;
     F64.evaluate(LOGSF, model->fits, w->classes, 1, w->ranked, w->logsf, total, w->logsf);
+    for (idx i = 0; i < count; i++)
+        w->top_hazard[i] = w->logsf[i * alpha] > -1e30 ? -w->logsf[i * alpha] : 1e30;
 
     for (idx j = 0; j < total; j++)
         w->change[j] = w->logsf[j] > NO_CHANCE ? w->logsf[j] : NO_CHANCE;
@@ -134,7 +64,7 @@ static void revise_logits(idx alpha, idx count, struct workspace *w) {
 
 /* Moving a share of each probability, said in logits: the softmax's sum stays the same. */
 static void revise_probabilities(idx alpha, idx count, struct workspace *w) {
-    real *before = w->selector.kept;
+    real *before = w->ranker.selector.kept;
     for (idx i = 0; i < count; i++) {
         for (idx r = 0, j = i * alpha; r < alpha; r++, j++) {
             real *logit = w->revised + i * w->stride + w->ranked[j];
@@ -153,12 +83,13 @@ static void revise_probabilities(idx alpha, idx count, struct workspace *w) {
 
 /* The best class is set apart and the rest are summed relative to their own maximum.
  * Its log odds are then exact however close its probability is to 1. */
-static void softmax_rows(idx count, struct workspace *w, struct verdicts out) {
+static void softmax_rows(const struct openmax_model *model, idx count, struct workspace *w,
+                         struct assessments out) {
     const idx classes = w->classes, stride = w->stride;
     real best[MOST_ROWS], rest[MOST_ROWS], odds[MOST_ROWS], logs[MOST_ROWS];
     for (idx i = 0; i < count; i++) {
         real *row = w->revised + i * stride;
-        out.best[i] = row_argmax(row, stride);
+        out.best[i] = model->levelled ? w->ranked[i * model->alpha] : row_argmax(row, stride);
         best[i] = row[out.best[i]];
         out.unknown_wins[i] = w->unknown[i] > best[i];
         row[out.best[i]] = -INFINITY;
@@ -180,10 +111,17 @@ static void softmax_rows(idx count, struct workspace *w, struct verdicts out) {
             sum += load(w->revised + i * stride + j);
         rest[i] = sum_of(sum);
     }
-    for (idx i = 0; i < count; i += LANES)
+    real penalty[MOST_ROWS];
+    for (idx i = 0; i < count; i += LANES) {
         store(logs + i, vlog(load_first(rest + i, count - i, 1)));
-    for (idx i = 0; i < count; i++)
-        odds[i] = out.log_odds[i] = (double)best[i] - rival[i] - logs[i];
+        store(penalty + i,
+              model->levelled ? vlog1p(load_first(w->top_hazard + i, count - i, 0)) : splat(0));
+    }
+    for (idx i = 0; i < count; i++) {
+        double log_odds = (double)best[i] - rival[i] - logs[i];
+        odds[i] = log_odds;
+        out.scores[i] = log_odds - penalty[i];
+    }
     if (!out.proba)
         return;
 
@@ -201,55 +139,54 @@ static void softmax_rows(idx count, struct workspace *w, struct verdicts out) {
     }
 }
 
-static bool judge_rows(const struct openmax_model *model, const real *logits, const real *ranking,
-                       const real *vectors, idx count, struct workspace *w, struct verdicts out) {
-    const idx classes = w->classes;
-    if (!in_range(logits, count * classes))
+static bool assess_rows(const struct openmax_model *model, const real *logits, const real *features,
+                        idx count, struct workspace *w, struct assessments out) {
+    const idx classes = w->classes, alpha = model->alpha;
+    if (!within_limit(logits, count * classes, LARGEST_LOGIT) ||
+        (features && !in_range(features, count * model->means.width)))
         return false;
+    for (idx i = 0; i < count && alpha; i++)
+        rank_classes(logits + i * classes, alpha, &w->ranker, w->ranked + i * alpha);
     for (idx i = 0; i < count; i++) {
+        const real *row = logits + i * classes;
+        real level = model->levelled ? level_of(row, w->ranked + i * alpha, alpha) : model->offset;
         w->unknown[i] = NO_CHANCE;
         for (idx j = 0; j < w->stride; j += LANES)
             store(w->revised + i * w->stride + j,
-                  load_first(logits + i * classes + j, classes - j, -INFINITY));
+                  load_first(row + j, classes - j, -INFINITY) - level);
     }
-    if (model->alpha) {
-        if (vectors != logits && !in_range(vectors, count * model->means.width))
+    if (alpha) {
+        if (!weigh_classes(model, features, count, w))
             return false;
-        if (!weigh_classes(model, ranking, vectors, count, w))
-            return false;
-        (model->revise_probabilities ? revise_probabilities : revise_logits)(model->alpha, count,
-                                                                             w);
+        (model->revise_probabilities ? revise_probabilities : revise_logits)(alpha, count, w);
     }
-    softmax_rows(count, w, out);
+    softmax_rows(model, count, w, out);
     return true;
 }
 
-/* Classes are ranked by `ranking` and distances taken on `vectors`; each may be `logits`. */
+/* `features` may be NULL. */
 static enum outcome openmax(const struct openmax_model *model, idx classes, const void *logits,
-                            const void *ranking, const void *vectors, idx n, struct verdicts out) {
-    idx step = lesser(rows_together(classes), n), pairs = step * model->alpha + LANES;
+                            const void *features, idx n, struct assessments out) {
+    idx step = greater(lesser(rows_together(classes), n), 1), pairs = step * model->alpha + LANES;
     struct workspace w = {.classes = classes, .stride = whole_vectors(classes + 1)};
     w.revised = reserve((step * w.stride + 2 * pairs) * sizeof(real));
     w.ranked = reserve(pairs * sizeof(idx));
     w.logsf = reserve(pairs * sizeof(double));
-    w.positions = reserve((classes + LANES) * sizeof(integer));
     enum outcome outcome = NO_MEMORY;
-    if (w.revised && w.ranked && w.logsf && w.positions &&
-        open_selector(&w.selector, classes, model->alpha)) {
+    if (open_ranker(&w.ranker, classes, model->alpha) && w.revised && w.ranked && w.logsf) {
         w.moved = w.revised + step * w.stride;
         w.change = w.moved + pairs;
         outcome = DONE;
     }
     for (idx i = 0; i < n && outcome == DONE; i += step) {
-        struct verdicts part = {out.best + i, out.log_odds + i, out.unknown_wins + i,
-                                out.proba ? (real *)out.proba + i * (classes + 1) : NULL};
-        if (!judge_rows(
-                model, (const real *)logits + i * classes, (const real *)ranking + i * classes,
-                (const real *)vectors + i * model->means.width, lesser(step, n - i), &w, part))
+        struct assessments part = {out.best + i, out.scores + i, out.unknown_wins + i,
+                                   out.proba ? (real *)out.proba + i * (classes + 1) : NULL};
+        const real *own = features ? (const real *)features + i * model->means.width : NULL;
+        if (!assess_rows(model, (const real *)logits + i * classes, own, lesser(step, n - i), &w,
+                         part))
             outcome = OUT_OF_RANGE;
     }
-    release(w.selector.kept);
-    release(w.positions);
+    close_ranker(&w.ranker);
     release(w.logsf);
     release(w.ranked);
     release(w.revised);

@@ -13,9 +13,12 @@ except ModuleNotFoundError as error:
         "elsewhere, or build in place with: pip install -e ."
     ) from None
 
-from . import losses, metrics, plot
+from . import losses, matching, metrics, plot
 from ._blocks import get_num_threads, set_num_threads
-from .detectors import EVM, Detector, MaxSoftmax, MetaRecognizer, OpenMax
+from ._detector.base import Detector
+from ._detector.contract import Assessment
+from ._detector.rows import Rows
+from .detectors import EVM, MaxSoftmax, MetaRecognizer, OpenMax
 from .errors import FitError, FitWarning, NotFittedError
 from .fitting import fit_high, fit_low
 from .loading import load
@@ -27,6 +30,7 @@ from .weibull import Weibull
 __all__ = [
     "EVM",
     "MR",
+    "Assessment",
     "Detector",
     "FitError",
     "FitWarning",
@@ -35,6 +39,7 @@ __all__ = [
     "NotFittedError",
     "OpenMax",
     "Report",
+    "Rows",
     "Weibull",
     "compare",
     "fit_high",
@@ -45,6 +50,7 @@ __all__ = [
     "load_from_binary",
     "load_from_string",
     "losses",
+    "matching",
     "metrics",
     "plot",
     "set_num_threads",

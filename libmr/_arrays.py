@@ -34,6 +34,13 @@ def is_lazy(value: object) -> bool:
     return type(value) is not np.ndarray and _is_instance(value, "dask.array", "Array")
 
 
+def _is_traced(value: object) -> bool:
+    if not _is_instance(value, "torch", "Tensor"):
+        return _is_instance(value, "torch.fx", "Proxy")
+    torch = sys.modules["torch"]
+    return torch.jit.is_tracing() or _is_instance(value, "torch._subclasses", "FakeTensor")
+
+
 def _needs_help(items: list[Any] | tuple[Any, ...]) -> bool:
     """NumPy would drop the masks of rows in a list, and cannot read tensors with gradients."""
     if any(hasattr(kind, "detach") or hasattr(kind, "mask") for kind in set(map(type, items))):
@@ -51,6 +58,11 @@ def as_array(value: ArrayLike, name: str) -> Array:
         if type(value._meta) is not np.ndarray:
             value = value.map_blocks(as_array, name, meta=np.empty((0,) * value.ndim, value.dtype))
         return value
+    if _is_traced(value):
+        raise TypeError(
+            f"{name} is being traced, which would freeze libmr's NumPy results as constants; "
+            "put libmr.torch.to_module(detector) in the model instead"
+        )
     if _is_instance(value, "torch", "Tensor"):
         if value.dtype.is_floating_point and value.dtype.itemsize < 4:
             # NumPy has no bfloat16. As for any input but float32, the result is float64.
@@ -82,7 +94,7 @@ def as_reals(value: ArrayLike, name: str) -> Array:
         found = _REFUSED_KINDS.get(dtype.kind, "structured")
         raise InputTypeError(f"{name} holds {found} values ({dtype}); pass real numbers")
     array = np.asarray(array)
-    if array.size and isinstance(array.flat[0], list | np.ndarray):  # a pandas column of vectors
+    if array.size and isinstance(array.flat[0], list | np.ndarray):  # a column of vectors
         return as_reals(array.tolist(), name)
     for kind in set(map(type, array.flat)):
         if issubclass(kind, str | bytes):
@@ -92,6 +104,23 @@ def as_reals(value: ArrayLike, name: str) -> Array:
         if not hasattr(kind, "__float__"):
             raise InputTypeError(f"{name} holds a {kind.__name__}; pass an array of real numbers")
     return array.astype(FLOAT64)
+
+
+def is_batches(value: object, ndim: int) -> bool:
+    """Whether it is a list of arrays that each have ``ndim`` axes, as a loader gives."""
+    if not isinstance(value, list | tuple) or not value:
+        return False
+    return all(len(getattr(item, "shape", ())) == ndim for item in value)
+
+
+def join_batches(value: ArrayLike, ndim: int, name: str) -> ArrayLike:
+    """One array of ``ndim`` axes from a list of them. Anything else stays as it is."""
+    if not is_batches(value, ndim):
+        return value
+    batches = [as_array(batch, name) for batch in value]
+    if len({batch.shape[1:] for batch in batches}) > 1:
+        raise ValueError(f"{name} is a list of batches whose rows differ in shape")
+    return np.concatenate(batches)
 
 
 def result_type(array: Array) -> DType:
@@ -143,6 +172,11 @@ def as_number(value: Any, name: str, low: float, high: float, bounds: str = "[]"
     if getattr(value, "ndim", None) == 0:
         value = value.item()
     if not isinstance(value, numbers.Real) or isinstance(value, bool):
+        if hasattr(value, "fit") or hasattr(value, "forward"):
+            raise InputTypeError(
+                f"{name} must be a number, not a {type(value).__name__}. A detector holds no "
+                "classifier: pass its outputs to fit, or use libmr.sklearn.OpenSetClassifier"
+            )
         raise InputTypeError(f"{name} must be a number, not {value!r}")
     number = float(value)
     above = number >= low if bounds[0] == "[" else number > low

@@ -33,11 +33,12 @@ cdef extern from "kernels.h" nogil:
         const fit *fits
         const double *rank_weights
         idx alpha
-        flag revise_probabilities
+        flag revise_probabilities, levelled
+        double offset
 
-    struct verdicts:
+    struct assessments:
         idx *best
-        double *log_odds
+        double *scores
         flag *unknown_wins
         void *proba
 
@@ -66,13 +67,17 @@ cdef extern from "kernels.h" nogil:
             const void *, idx, idx, const idx *, const idx *, tail_rule, fit *) nogil
         outcome (*evaluate)(
             weibull_function, const fit *, idx, idx, const idx *, const void *, idx, void *) nogil
-        outcome (*best_classes)(const void *, idx, idx, idx *) nogil
+        flag (*rows_in_range)(const void *, idx, idx, double) nogil
+        void (*best_classes)(const void *, idx, idx, idx *) nogil
+        void (*row_maxima)(const void *, idx, idx, void *) noexcept nogil
+        void (*logsumexp)(const void *, idx, idx, void *) noexcept nogil
+        void (*squared_distances)(const void *, idx, idx, const void *, void *) nogil
+        outcome (*levels)(const void *, idx, idx, idx, double *) nogil
         void (*add_class_sums)(const void *, const idx *, idx, idx, double *) nogil
         outcome (*own_distances)(
-            const void *, const idx *, idx, const class_means *, double *) nogil
+            const void *, const double *, const idx *, idx, const class_means *, double *) nogil
         outcome (*openmax)(
-            const openmax_model *, idx, const void *, const void *, const void *, idx,
-            verdicts) nogil
+            const openmax_model *, idx, const void *, const void *, idx, assessments) nogil
         outcome (*unit_rows)(const void *, idx, idx, idx, idx, void *) nogil
         void (*product_operand)(const void *, idx, idx, const void *, double, float *) nogil
         void (*widen_halves)(const uint16_t *, idx, float *) nogil

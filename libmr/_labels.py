@@ -6,12 +6,25 @@ from typing import Any
 import numpy as np
 
 from . import _blocks, _core
-from ._arrays import INDEX, Array, ArrayLike, as_array, dense, is_lazy
+from ._arrays import INDEX, Array, ArrayLike, as_array, dense, is_batches, is_lazy, join_batches
 from .errors import InputTypeError
+
+
+def join_label_batches(value: ArrayLike, name: str) -> ArrayLike:
+    """One row of labels from a list of them, unless the list is one-hot or soft rows."""
+    if not is_batches(value, 1):
+        return value
+    joined = join_batches(value, 1, name)
+    if joined.dtype.kind in "fiub" and len(joined) == len(value) * len(value[0]) > len(value):
+        rows = joined.reshape(len(value), -1)
+        if rows.min() >= 0 and rows.sum(axis=1).max() <= 1.01:
+            return rows
+    return joined
 
 
 def as_labels(value: ArrayLike, name: str, length: int | None = None) -> Array:
     """A 1-d array of numbers or of text. Text is of dtype ``str`` or ``object``."""
+    value = join_label_batches(value, name)
     if isinstance(value, list | tuple) and value and isinstance(value[0], str):
         labels = np.array(value, dtype=object)
     else:
@@ -21,7 +34,9 @@ def as_labels(value: ArrayLike, name: str, length: int | None = None) -> Array:
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim != 1:
-        hint = f"; if it is one-hot, pass {name}.argmax(1)" if labels.ndim == 2 else ""
+        # A plain argmax would put background rows, which favour no class, in class 0.
+        classes = f"np.where({name}.max(1) > {name}.min(1), {name}.argmax(1), -1)"
+        hint = f"; if it is one-hot or soft, pass {classes}" if labels.ndim == 2 else ""
         raise ValueError(f"{name} must have one label for each row, not shape {labels.shape}{hint}")
     if length is not None and len(labels) != length:
         raise ValueError(f"{name} has {len(labels)} labels for {length} rows; they must match")

@@ -97,16 +97,20 @@ class Stored:
     def names(self) -> list[str]:
         return list(self._headers)
 
+    def _renamed(self, names: Mapping[str, str]) -> "Stored":
+        part = copy.copy(self)
+        part._headers = {new: self._headers[old] for new, old in names.items()}
+        part._read = lambda name: self._read(names[name])
+        return part
+
     def within(self, prefix: str) -> "Stored":
         """The arrays whose names start with ``prefix``, without it."""
-        part = copy.copy(self)
-        part._headers = {
-            name.removeprefix(prefix): header
-            for name, header in self._headers.items()
-            if name.startswith(prefix)
-        }
-        part._read = lambda name: self._read(prefix + name)
-        return part
+        return self._renamed(
+            {n.removeprefix(prefix): n for n in self._headers if n.startswith(prefix)}
+        )
+
+    def without(self, name: str) -> "Stored":
+        return self._renamed({other: other for other in self._headers if other != name})
 
     def shape(self, name: str) -> tuple[int, ...]:
         require(name in self, f"{name} is missing")
@@ -138,6 +142,12 @@ class Stored:
         labels = self.take(name, kinds, (length,))
         require((labels[:-1] < labels[1:]).all(), f"{name} are not distinct and sorted")
         return labels
+
+    def take_codes(self, name: str, shape: tuple[int | None, ...], count: int) -> Array:
+        """Places among ``count`` things."""
+        codes = self.take(name, "i", shape).astype(np.intp)
+        require(((codes >= 0) & (codes < count)).all(), f"{name} are out of range")
+        return codes
 
     def take_starts(self, name: str, classes: int) -> Array:
         """Where each class's rows start, and where the last ends."""

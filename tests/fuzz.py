@@ -85,39 +85,62 @@ def tails(rng):
         assert_allclose(fits[0].w_score(float(x[0, 0])), scores[0, 0], atol=1e-5)
 
 
+def usable(values):
+    """Hostile values, mended just enough that a detector must take them."""
+    with np.errstate(all="ignore"):
+        wide = np.nan_to_num(values.astype(float), posinf=1e4, neginf=-1e4).clip(-1e139, 1e139)
+        wide[np.abs(wide) < 1e-139] = 0
+        return wide.astype(values.dtype, order="K")
+
+
 def detectors(rng):
     classes, width = 1 + length(rng, 40), length(rng, 70)
-    n, tailsize = classes + length(rng, 300), 1 + length(rng, 50)
+    n, tailsize = 3 * classes + length(rng, 300), 1 + length(rng, 50)
     distance = pick(rng, ["cosine", "euclidean"])
-    revise = pick(rng, ["logits", "probabilities"])
+    revision = {"revise": pick(rng, ["logits", "probabilities"]), "offset": pick(rng, [0, "auto"])}
     detector = pick(
         rng,
         [
             libmr.MaxSoftmax(),
-            libmr.OpenMax(tailsize, length(rng, 50), pick(rng, [distance, "eucos"]), revise=revise),
+            libmr.OpenMax(tailsize, length(rng, 50), pick(rng, [distance, "eucos"]), **revision),
             libmr.EVM(tailsize, distance, cover_threshold=pick(rng, [None, 0.5, 1])),
             libmr.MetaRecognizer(1 + length(rng, 400)),
         ],
     )
-    crops = pick(rng, [(), (), (length(rng, 3),)]) if detector._takes_crops else ()
-    widths = pick(rng, [[classes], [classes, width]]) if detector._takes_logits else [width]
-    train = [hostile(rng, n, *crops, w) for w in widths]
-    rows = length(rng, 80)
-    test = pick(rng, [train, [hostile(rng, rows, *crops, w) for w in widths]])
+    crops = pick(rng, [(), (), (length(rng, 3),)]) if detector.takes_crops else ()
+    on_logits, y = "logits" in detector.needs, np.arange(n) % classes
+
+    def draw(count):
+        parts = [usable(hostile(rng, count, *crops, w)) for w in widths]
+        if on_logits:
+            # Each row's largest value goes to its class's column, and a tie is broken.
+            limit, rows = min(float(np.finfo(parts[0].dtype).max), 1e139) / 2, np.arange(count)
+            logits = np.sort(parts[0].astype(float)).clip(-limit, limit)
+            logits[..., -1] += np.abs(logits[..., -1]) / 8 + 1.5
+            logits[..., 0] -= 1.5
+            logits = np.array([np.roll(logits[row], y[row] + 1, axis=-1) for row in rows])
+            parts[0] = usable(logits.astype(pick(rng, ["f8", parts[0].dtype])))
+        return parts
+
+    widths = pick(rng, [[classes], [classes, width]]) if on_logits else [width]
+    widths = [classes, width] if len(detector.needs) == 2 else widths
+    with np.errstate(all="ignore"):
+        train = draw(n)
+        test = pick(rng, [train, draw(length(rng, min(n, 80)))])
     try:
-        detector.fit(train[0], np.arange(n) % classes, *train[1:])
-        proba, scores = detector.predict_proba(*test), detector.score_samples(*test)
-    except ValueError as error:
-        if isinstance(error, libmr.FitError) or "row " in str(error):
-            return
-        raise
-    assert (proba >= 0).all()
-    assert_allclose(proba.sum(axis=1), 1, atol=1e-4)
+        detector.fit(train[0], y, *train[1:])
+    except libmr.FitError:  # constant data
+        return False
+    scores = detector.score_samples(*test)
     assert not np.isnan(scores).any()
-    assert detector.predict(*test).max() < classes
-    with tempfile.TemporaryDirectory() as folder:
-        detector.save(Path(folder) / "model")
-        assert_array_equal(libmr.load(Path(folder) / "model").score_samples(*test), scores)
+    assert detector.predict(*test, reject=False).max() < classes
+    with suppress(NotImplementedError):
+        proba = detector.predict_proba(*test)
+        assert (proba >= 0).all()
+        assert_allclose(proba.sum(axis=1), 1, rtol=0, atol=1e-4)
+    detector.save(file := io.BytesIO())
+    assert_array_equal(libmr.load(file).score_samples(*test), scores)
+    return True
 
 
 def kernels(rng):
@@ -188,7 +211,7 @@ def loader(rng):
 def attempt(subject, seed):
     with warnings.catch_warnings(action="error", category=RuntimeWarning):
         warnings.simplefilter("ignore", libmr.FitWarning)
-        subject(np.random.default_rng(seed))
+        return subject(np.random.default_rng(seed))
 
 
 def main():

@@ -1,6 +1,7 @@
 """Test data, and the awkward forms that users hold it in."""
 
 import importlib.util
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,25 +28,64 @@ def network(n=600, classes=5, width=12, seed=0, unknown=0.0, dtype=float):
     return Network(logits.astype(dtype), np.where(cluster == y, y, -1), features.astype(dtype))
 
 
+class Lead(libmr.Detector):
+    """A user's detector on both inputs."""
+
+    needs = ("logits", "features")
+
+    def __init__(self, power=1.0, *, unknown_label=-1, progress=False):
+        self.power, self.unknown_label, self.progress = power, unknown_label, progress
+
+    def fit_state(self, rows, codes):
+        return {"center": rows.features.mean(axis=0)}
+
+    def score_rows(self, xp, state, rows):
+        spread = xp.sum((rows.features - state["center"]) ** 2, axis=1)
+        return xp.max(rows.logits, axis=1) / spread**self.power
+
+
+class Closeness(libmr.Detector):
+    """A user's detector on features alone, with no constructor."""
+
+    needs = ("features",)
+
+    def fit_state(self, rows, codes):
+        means = [rows.features[codes == code].mean(axis=0) for code in range(len(self.classes_))]
+        return {"means": np.array(means)}
+
+    def score_rows(self, xp, state, rows):
+        offsets = rows.features[:, None, :] - state["means"]
+        return -xp.min(xp.sum(offsets * offsets, axis=2), axis=1)
+
+
+# The detectors with probabilities and a rule of their own for rejecting.
 DETECTORS = {
-    "OpenMax": lambda **options: libmr.OpenMax(**options),
-    "MaxSoftmax": lambda **options: libmr.MaxSoftmax(**options),
-    "EVM": lambda **options: libmr.EVM(tailsize=30, **options),
-    "MetaRecognizer": lambda **options: libmr.MetaRecognizer(**options),
+    "OpenMax": libmr.OpenMax,
+    "MaxSoftmax": libmr.MaxSoftmax,
+    "EVM": partial(libmr.EVM, tailsize=30),
+    "MetaRecognizer": libmr.MetaRecognizer,
 }
+EVERY_DETECTOR = DETECTORS | {"Lead": Lead, "Closeness": Closeness}
 
 
 def inputs(kind, data):
     """The (X, features) that a kind of detector takes."""
-    return {"EVM": (data.features, None), "MetaRecognizer": (data.logits, data.features)}.get(
-        kind, (data.logits, None)
-    )
+    needs = EVERY_DETECTOR[kind]().needs
+    if "logits" not in needs:
+        return data.features, None
+    return data.logits, data.features if "features" in needs or kind == "MetaRecognizer" else None
 
 
 def fitted(kind, data=None, **options):
     data = data or network()
     X, features = inputs(kind, data)
-    return DETECTORS[kind](**options).fit(X, data.y, features)
+    return EVERY_DETECTOR[kind](**options).fit(X, data.y, features)
+
+
+def rejecting(kind, data=None, **options):
+    """A fitted detector, calibrated if it has no rule of its own."""
+    detector = fitted(kind, data, **options)
+    return detector if kind in DETECTORS else detector.calibrate(*inputs(kind, network(seed=9)))
 
 
 def awkward_forms(clean, folder):

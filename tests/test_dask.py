@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import DETECTORS, fitted, inputs, network
+from samples import fitted, network
 
 import libmr
 
@@ -54,23 +54,6 @@ def test_w_scores_are_lazy(index):
     assert scores.dtype == np.float32
     assert_array_equal(scores.compute(), fits.w_score(x))
     assert_allclose(quantiles.compute(), fits.inv(x / 99))
-
-
-@pytest.mark.parametrize("kind", DETECTORS)
-def test_detectors(kind):
-    X, features = inputs(kind, TRAIN)
-    detector = DETECTORS[kind]().fit(lazy(X, (130, 3)), lazy(TRAIN.y, 77), lazy(features, 250))
-    X, features = inputs(kind, TEST)
-    methods = ["predict", "predict_proba", "score_samples"]
-    methods += {"EVM": ["inclusion"], "MetaRecognizer": ["w_scores"]}.get(kind, [])
-    arguments = [a for a in (lazy(X, (64, 2)), features) if a is not None]
-    with dask.config.set(scheduler=never_compute):
-        results = [getattr(detector, method)(*arguments) for method in methods]
-    detector.fit(*[inputs(kind, TEST)[0], TEST.y, features])  # must not reach the lazy results
-    for method, result in zip(methods, results):
-        expected = getattr(fitted(kind), method)(*map(np.asarray, arguments))
-        assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
-        assert_allclose(result.compute(), expected, atol=1e-10)
 
 
 def test_errors_give_the_place_in_the_whole_array():

@@ -11,6 +11,7 @@ import pytest
 from matplotlib import pyplot
 
 import libmr
+from libmr._detector.contract import Contract
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -25,7 +26,14 @@ def public_objects():
         yield name, value
         if inspect.isclass(value) and not issubclass(value, Exception):
             for inner, member in inspect.getmembers(value, inspect.isroutine):
-                if not inner.startswith("_") and member is not getattr(value.__base__, inner, None):
+                inherited = member is getattr(value.__base__, inner, None)
+                # The hooks are for authors of detectors, and have their examples in the manual.
+                if not (
+                    inner.startswith("_")
+                    or inherited
+                    or hasattr(Contract, inner)
+                    or hasattr(tuple, inner)
+                ):
                     yield f"{name}.{inner}", member
     for base in (libmr.Weibull.__base__, libmr.Detector.__base__):
         yield from ((n, m) for n, m in vars(base).items() if callable(m) and n[0] != "_")

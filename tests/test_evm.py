@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import network
 
 from libmr import EVM
-from libmr.detectors.neighbors import _scaled
+from libmr._math.neighbors import _scaled
 
 pytestmark = pytest.mark.usefixtures("target")
 
@@ -16,7 +16,7 @@ TRAIN, TEST = network(150, 3), network(60, 3, seed=1, unknown=0.3)
 
 
 def assert_literal(train, y, test, tailsize, distance, cover=None, atol=1e-9):
-    detector = EVM(tailsize, distance, cover_threshold=cover).fit(train, y)
+    detector = EVM(tailsize, distance, cover_threshold=cover, threshold=0.5).fit(train, y)
     wide = [array.astype(float) for array in (train, test)]
     expected, kept = oracles.evm(wide[0], y, wide[1], tailsize, distance, cover_threshold=cover)
     assert_allclose(detector.inclusion(test), expected, rtol=0, atol=atol)

@@ -7,3 +7,7 @@ import pytest
 def test_first_seeds(subject, first):
     for seed in range(first, first + 50):
         fuzz.attempt(subject, seed)
+
+
+def test_most_detector_cases_reach_their_assertions():
+    assert sum(fuzz.attempt(fuzz.detectors, seed) for seed in range(100)) >= 80

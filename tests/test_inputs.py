@@ -94,6 +94,7 @@ def peak_bytes(call):
 def test_large_input_is_not_copied(dtype, order):
     libmr.set_num_threads(1)
     logits = np.random.default_rng(0).random((40_000, 500), "f4").astype(dtype, order=order)
+    logits -= 0.5  # between 0 and 1 they would look like sigmoid outputs
     y, row, detector = logits.argmax(axis=1), logits.ravel("K"), libmr.OpenMax(alpha=1)
     groups = np.arange(len(row)).astype("u1")
     for call in (

@@ -108,7 +108,7 @@ def test_default_rejection_and_w_scores():
 
 @pytest.mark.usefixtures("small_blocks")
 def test_nearest_row_against_brute_force():
-    model = fitted("MetaRecognizer", TRAIN)._state.model.features
+    model = fitted("MetaRecognizer", TRAIN)._fitted.kernel.features
     codes = TEST.logits.argmax(axis=1)
     offsets = model.positions.offsets(TEST.features, codes)
     expected = [

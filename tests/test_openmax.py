@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import oracles
 import pytest
@@ -5,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import network
-from scipy.special import logit, softmax
+from scipy.special import expit, logit, softmax
 
 from libmr import FitError, FitWarning, MaxSoftmax, OpenMax, fit_high
 
@@ -14,19 +16,34 @@ pytestmark = pytest.mark.usefixtures("target")
 TRAIN, TEST = network(), network(70, seed=1, unknown=0.4)
 
 
+@pytest.fixture(params=[0, "auto"])
+def offset(request):
+    return request.param
+
+
+class ByDefinition(OpenMax):
+    def assess_rows(self, xp, state, rows):
+        return super().assess_rows(xp, state, rows)
+
+
 def assert_literal(train, y, test, train_features=None, test_features=None, **options):
-    detector = OpenMax(**options).fit(train, y, train_features)
+    detector = OpenMax(threshold=0.0, **options).fit(train, y, train_features)
     options["distance_kind"] = options.pop("distance", "eucos")
-    expected = oracles.openmax(train, y, test, train_features, test_features, **options)
-    proba, scores = (
-        m(test, test_features) for m in (detector.predict_proba, detector.score_samples)
+    expected, best, penalty = oracles.openmax(
+        train, y, test, train_features, test_features, **options
     )
-    tolerance = 2e-4 if test.dtype == np.float32 else 1e-8
-    assert proba.dtype == test.dtype
-    assert_allclose(proba, expected, rtol=0, atol=tolerance)
-    assert_allclose(np.exp(-np.logaddexp(0, -scores)), expected[:, :-1].max(axis=1), atol=tolerance)
-    chosen = proba[np.arange(len(test)), detector.predict(test, test_features)]
-    assert_allclose(chosen, proba.max(axis=1), atol=1e-6)
+    tolerance, rows = 2e-4 if test.dtype == np.float32 else 1e-8, np.arange(len(test))
+    # A subclass with a definition of its own goes without the kernel.
+    by_definition = ByDefinition(**detector.get_params()).fit(train, y, train_features)
+    for each in (detector, by_definition):
+        proba, scores = (m(test, test_features) for m in (each.predict_proba, each.score_samples))
+        assert proba.dtype == test.dtype
+        assert_allclose(proba, expected, rtol=0, atol=tolerance)
+        assert_allclose(expit(scores + penalty), expected[rows, best], rtol=0, atol=tolerance)
+        chosen = expected[rows, each.predict(test, test_features)]
+        assert_allclose(
+            chosen, np.maximum(expected[rows, best], expected[:, -1]), rtol=0, atol=tolerance
+        )
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -43,26 +60,26 @@ def assert_literal(train, y, test, train_features=None, test_features=None, **op
         {"correct_only": False, "tailsize": 500, "euclidean_weight": 0.3},
     ],
 )
-def test_agrees_with_the_literal_algorithm(options, on_features, dtype):
+def test_agrees_with_the_literal_algorithm(options, on_features, dtype, offset):
     train, test = network(dtype=dtype), network(70, seed=1, unknown=0.4, dtype=dtype)
     features = (train.features, test.features) if on_features else ()
-    assert_literal(train.logits, train.y, test.logits, *features, **options)
+    assert_literal(train.logits, train.y, test.logits, *features, offset=offset, **options)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("classes", [2, 4, 5, 7, 8, 9, 15, 16, 17, 33, 130])
 @pytest.mark.parametrize("alpha", [10, 40])
-def test_any_number_of_classes(classes, alpha, dtype):
+def test_any_number_of_classes(classes, alpha, dtype, offset):
     train = network(12 * classes, classes, 70, dtype=dtype)
     test = network(20, classes, 70, seed=1, unknown=0.4, dtype=dtype).logits
     test[0], test[1], test[2], test[3] = 0, 1, test[2].round(), -np.abs(test[3])
-    assert_literal(train.logits, train.y, test, alpha=alpha)
+    assert_literal(train.logits, train.y, test, alpha=alpha, offset=offset)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("on_features", [False, True])
 @pytest.mark.parametrize("revise", ["logits", "probabilities"])
-def test_crops(revise, on_features, dtype):
+def test_crops(revise, on_features, dtype, offset):
     rng = np.random.default_rng(0)
 
     def crop(rows):
@@ -70,7 +87,7 @@ def test_crops(revise, on_features, dtype):
 
     features = (crop(TRAIN.features), crop(TEST.features)) if on_features else ()
     train, test = crop(TRAIN.logits), crop(TEST.logits)
-    assert_literal(train, TRAIN.y, test, *features, revise=revise, alpha=3)
+    assert_literal(train, TRAIN.y, test, *features, revise=revise, alpha=3, offset=offset)
     detector = OpenMax().fit(train, TRAIN.y)
     assert (detector.means_.shape, detector.weibull_.batch_shape) == ((3, 5, 5), (3, 5))
     sure = np.array([20, 30, 900])[:, None, None] * np.eye(5)[[0, 0, 0]]
@@ -79,10 +96,10 @@ def test_crops(revise, on_features, dtype):
     assert_allclose(baseline.predict_proba(test)[:, :-1], softmax(test, 2).mean(1), atol=1e-6)
 
 
-@pytest.mark.parametrize(("gain", "offset"), [(100, 0), (1, 900), (1, -900)])
-def test_huge_and_negative_logits(gain, offset):
-    train, test = gain * TRAIN.logits + offset, gain * TEST.logits + offset
-    assert_literal(train, TRAIN.y, test, distance="euclidean")
+@pytest.mark.parametrize(("gain", "shift"), [(100, 0), (1, 900), (1, -900), (1, -2e4)])
+def test_huge_and_negative_logits(gain, shift, offset):
+    train, test = gain * TRAIN.logits + shift, gain * TEST.logits + shift
+    assert_literal(train, TRAIN.y, test, distance="euclidean", offset=offset)
     proba = OpenMax().fit(train.astype("f4"), TRAIN.y).predict_proba(test.astype("f4"))
     assert_allclose(proba.sum(axis=1), 1, atol=1e-6)
 
@@ -91,11 +108,11 @@ def test_huge_and_negative_logits(gain, offset):
 def test_float32_features_whose_squares_leave_its_range(unit):
     train, test = network(dtype="f4"), network(30, seed=1, dtype="f4")
     features = [(data.features * unit).astype("f4") for data in (train, test)]
-    assert_literal(train.logits, train.y, test.logits, *features, distance="cosine")
+    assert_literal(train.logits, train.y, test.logits, *features, distance="cosine", offset=0)
 
 
 def test_fitted_attributes():
-    detector = OpenMax(distance="euclidean").fit(TRAIN.logits, TRAIN.y)
+    detector = OpenMax(distance="euclidean", offset=0).fit(TRAIN.logits, TRAIN.y)
     rows = TRAIN.logits[(TRAIN.y == 2) & (TRAIN.logits.argmax(axis=1) == 2)]
     assert_allclose(detector.means_[2], rows.mean(axis=0))
     expected = fit_high(np.linalg.norm(rows - rows.mean(axis=0), axis=1), translate=10000)
@@ -120,9 +137,28 @@ def test_a_class_never_gains_weight_with_distance(seed, rank_weights):
     assert weights[0] == pytest.approx(1, abs=1e-3)
 
 
+def test_a_number_is_subtracted_from_the_logits():
+    assert_literal(TRAIN.logits, TRAIN.y, TEST.logits, offset=2.5)
+
+
+@pytest.mark.parametrize("shift", [-20, 300, "each row"])
+@pytest.mark.parametrize("on_features", [False, True])
+def test_by_default_a_constant_changes_no_decision(shift, on_features):
+    def moved(data):
+        amount = np.sin(np.arange(len(data.y)))[:, None] * 40 if shift == "each row" else shift
+        return data.logits + amount
+
+    train, test = (data.features if on_features else None for data in (TRAIN, TEST))
+    expected = OpenMax().fit(TRAIN.logits, TRAIN.y, train).predict(TEST.logits, test)
+    predicted = OpenMax().fit(moved(TRAIN), TRAIN.y, train).predict(moved(TEST), test)
+    assert_array_equal(predicted, expected)
+    assert 0 < np.mean(predicted == -1) < 1
+    assert ((predicted == -1) | (predicted == TEST.logits.argmax(axis=1))).all()
+
+
 def test_revising_probabilities_ignores_an_offset():
     def proba(offset):
-        detector = OpenMax(revise="probabilities").fit(
+        detector = OpenMax(revise="probabilities", offset=0).fit(
             TRAIN.logits + offset, TRAIN.y, TRAIN.features
         )
         return detector.predict_proba(TEST.logits + offset, TEST.features)
@@ -136,7 +172,7 @@ def test_a_class_with_few_correct_rows(correct):
     logits[own[:correct], 3] += 20
     logits[own[correct:], 0] += 30
     with pytest.warns(FitWarning, match=r"classes \[3\]") as caught:
-        detector = OpenMax(distance="euclidean").fit(logits, TRAIN.y)
+        detector = OpenMax(distance="euclidean", offset=0).fit(logits, TRAIN.y)
     assert len(caught) == 1
     used = own[:correct] if correct else own
     assert_allclose(detector.means_[3], logits[used].mean(axis=0))
@@ -166,7 +202,7 @@ def test_the_distance_is_fixed_at_the_fit():
         OpenMax().fit(TRAIN.logits, TRAIN.y, TRAIN.features).predict(TEST.logits)
 
 
-@pytest.mark.parametrize("make", [OpenMax, MaxSoftmax])
+@pytest.mark.parametrize("make", [partial(OpenMax, offset=0), MaxSoftmax])
 @pytest.mark.parametrize("threshold", [0.0, 0.9, 1.0])
 def test_threshold(make, threshold):
     detector = make(threshold=threshold).fit(TRAIN.logits, TRAIN.y)
@@ -198,6 +234,7 @@ def test_softmax(dtype):
         {"revise": None},
         {"correct_only": "no"},
         {"threshold": 2},
+        {"offset": "mean"},
         {"unknown_label": None},
     ],
 )

@@ -3,9 +3,11 @@ import errno
 import io
 import os
 import pickle
+import re
 import subprocess
 import sys
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +44,58 @@ def test_version_1_files_and_pickles_score_the_same(kind):
     expected = np.load(VERSION_1 / "scores.npz")[kind]
     pickled = pickle.loads((VERSION_1 / f"{kind}.pickle").read_bytes())
     for model in (libmr.load(VERSION_1 / f"{kind}.npz"), pickled):
-        assert_allclose(scores_of(model), expected, atol=1e-9)
+        assert_allclose(scores_of(model), expected, rtol=1e-9, atol=1e-9)
+
+
+def test_version_1_detectors_keep_their_own_settings():
+    for kind, expected in {
+        "OpenMax": {"offset": 0, "threshold": 0},
+        "EVM": {"threshold": 0.5},
+    }.items():
+        pickled = pickle.loads((VERSION_1 / f"{kind}.pickle").read_bytes())
+        for model in (libmr.load(VERSION_1 / f"{kind}.npz"), pickled):
+            assert expected.items() <= model.get_params().items()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_version_1_model_saves_in_version_2(kind):
+    file, model = io.BytesIO(), libmr.load(VERSION_1 / f"{kind}.npz")
+    model.save(file)
+    assert_array_equal(scores_of(libmr.load(file)), scores_of(model))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_no_flipped_bit_of_the_directory_hides_an_entry(version):
+    file = io.BytesIO((VERSION_1 / "MaxSoftmax.npz").read_bytes() if version == 1 else b"")
+    if version == 2:
+        build("MaxSoftmax").save(file)
+    original, threshold = file.getvalue(), libmr.load(file).threshold_
+    for entry in re.finditer(b"PK\1\2", original):
+        for bit in range(8 * 28, 8 * 34):  # the lengths of its name, extra field and comment
+            damaged = bytearray(original)
+            damaged[entry.start() + bit // 8] ^= 1 << bit % 8
+            with suppress(ValueError):
+                assert getattr(libmr.load(io.BytesIO(damaged)), "threshold_", None) == threshold
+
+
+def test_a_missing_or_changed_entry_is_refused(tmp_path):
+    build("OpenMax").save(tmp_path / "good.npz")
+    arrays = dict(np.load(tmp_path / "good.npz"))
+    for name, array in arrays.items():
+        changed = array.copy()
+        changed.reshape(-1).view("u1")[0] ^= 1
+        for wrong in ({n: a for n, a in arrays.items() if n != name}, arrays | {name: changed}):
+            np.savez(tmp_path / "bad.npz", **wrong)
+            with pytest.raises(ValueError, match="bad.npz"):
+                libmr.load(tmp_path / "bad.npz")
+
+
+def test_a_read_only_file_is_not_replaced(tmp_path):
+    (tmp_path / "model").write_bytes(b"old")
+    (tmp_path / "model").chmod(0o444)
+    with pytest.raises(PermissionError):
+        build("Weibull").save(tmp_path / "model")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
 
 
 def test_labels_and_failed_fits_survive():

@@ -2,8 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from .._arrays import as_count
@@ -49,20 +48,54 @@ def run(
     threaded: bool = True,
     progress: str | None = None,
 ) -> None:
-    """Does every task and collects the results in order. The earliest task's error is raised."""
-    # Python refuses to start a pool once the main thread has ended.
-    threaded = threaded and len(tasks) > 3 and threading.main_thread().is_alive()
-    with ExitStack() as cleanup:
-        results: Iterable[Result] = map(work, tasks)
-        if threaded and (workers := min(get_num_threads(), len(tasks) // 2)) > 1:
-            from concurrent.futures import ThreadPoolExecutor
+    """Does every task and collects the results in order. The earliest task's error is raised.
 
-            pool = ThreadPoolExecutor(workers)
-            cleanup.callback(pool.shutdown, cancel_futures=True)
-            results = pool.map(work, tasks)
-        if progress:
-            from tqdm.auto import tqdm
+    The caller works too, so it sees Ctrl-C between tasks. A ThreadPoolExecutor will not do:
+    Ctrl-C inside its ``submit`` can leave a lock held, and then its shutdown never ends.
+    """
+    bar = None
+    if progress:
+        from tqdm.auto import tqdm
 
-            results = cleanup.enter_context(tqdm(results, progress, len(tasks), unit="block"))
-        for result in results:
-            collect(result)
+        bar = tqdm(total=len(tasks), desc=progress, unit="block")
+    lock = threading.Lock()
+    upcoming = enumerate(tasks)
+    finished: dict[int, Result] = {}
+    failures: dict[int, BaseException] = {}
+    collected = 0
+
+    def drain() -> None:
+        nonlocal collected
+        number = -1
+        try:
+            while not failures:
+                with lock:
+                    if (item := next(upcoming, None)) is None:
+                        return
+                number, task = item
+                result = work(task)
+                with lock:
+                    finished[number] = result
+                    while collected in finished:
+                        collect(finished.pop(collected))
+                        collected += 1
+                    if bar is not None:
+                        bar.update()
+        except BaseException as error:
+            failures[number if isinstance(error, Exception) else -1] = error
+
+    extra = min(get_num_threads(), len(tasks) // 2) - 1 if threaded and len(tasks) > 3 else 0
+    helpers = []
+    try:
+        for _ in range(extra):
+            helpers.append(threading.Thread(target=drain))
+            helpers[-1].start()
+        drain()
+    finally:
+        upcoming = enumerate(())
+        for helper in filter(threading.Thread.is_alive, helpers):
+            helper.join()
+        if bar is not None:
+            bar.close()
+    if failures:
+        raise failures[min(failures)]

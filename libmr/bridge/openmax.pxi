@@ -1,11 +1,13 @@
 # Class means and the softmax kernel.
 
-def best_classes(cnp.ndarray logits, cnp.ndarray out):
+def levels(cnp.ndarray logits, idx alpha):
+    found = empty(cnp.NPY_DOUBLE, logits.shape[0])
     cdef const void *rows = reals(logits)
-    cdef idx *best = indices(out)
+    cdef double *out = doubles(found)
     with nogil:
-        result = kernels_for(logits).best_classes(rows, logits.shape[0], logits.shape[1], best)
-    return succeeded(result)
+        result = kernels_for(logits).levels(rows, logits.shape[0], logits.shape[1], alpha, out)
+    succeeded(result)
+    return found
 
 
 def add_class_sums(cnp.ndarray vectors, cnp.ndarray codes, cnp.ndarray sums):
@@ -23,41 +25,49 @@ cdef class_means describe_means(cnp.ndarray means, int dtype, cnp.ndarray norms,
         weights[1])
 
 
-def own_distances(cnp.ndarray vectors, cnp.ndarray codes, cnp.ndarray means, cnp.ndarray norms,
-                  tuple weights, cnp.ndarray out):
+def own_distances(cnp.ndarray vectors, cnp.ndarray levels, cnp.ndarray codes, cnp.ndarray means,
+                  cnp.ndarray norms, tuple weights, cnp.ndarray out):
     cdef class_means wide = describe_means(means, cnp.NPY_DOUBLE, norms, weights)
     cdef const void *rows = reals(vectors)
+    cdef const double *level = NULL if levels is None else doubles(levels)
     cdef const idx *code = indices(codes)
     cdef double *distances = doubles(out)
     with nogil:
-        result = kernels_for(vectors).own_distances(rows, code, vectors.shape[0], &wide, distances)
+        result = kernels_for(vectors).own_distances(
+            rows, level, code, vectors.shape[0], &wide, distances)
     return succeeded(result)
 
 
-def openmax(cnp.ndarray logits, cnp.ndarray proba, tuple revision=None):
-    """Each row's best class, its log odds and whether unknown wins. Fills ``proba`` if given.
+def openmax(cnp.ndarray logits, cnp.ndarray proba=None, cnp.ndarray features=None,
+            tuple revision=None):
+    """Each row's best class, its score and whether unknown wins. Fills ``proba`` if given.
 
     Without a ``revision`` this is the plain softmax.
     """
     cdef int dtype = real_type(logits)
     cdef idx n = logits.shape[0]
     cdef const void *rows = reals(logits)
-    cdef const void *ranked_by = rows
-    cdef const void *measured = rows
+    cdef const void *vectors = NULL if features is None else buffer(features, dtype)
     cdef openmax_model model
-    model.alpha = model.means.width = 0
+    model.alpha, model.means.width, model.offset, model.levelled = 0, 0, 0, False
     if revision is not None:
-        ranking, vectors, means, norms, weights, records, rank_weights, by_share = revision
-        ranked_by, measured = buffer(ranking, dtype), buffer(vectors, dtype)
+        means, norms, weights, records, rank_weights, by_share, levelled, offset = revision
         model = openmax_model(
             describe_means(means, dtype, norms, weights), <fit *>doubles(records),
-            doubles(rank_weights), len(rank_weights), by_share)
-    best, log_odds, wins = empty(cnp.NPY_INTP, n), empty(cnp.NPY_DOUBLE, n), empty(cnp.NPY_BOOL, n)
-    cdef verdicts out = verdicts(
-        indices(best), doubles(log_odds), <flag *>buffer(wins, cnp.NPY_BOOL), NULL)
+            doubles(rank_weights), len(rank_weights), by_share, levelled, offset)
+    best, scores, wins = empty(cnp.NPY_INTP, n), empty(cnp.NPY_DOUBLE, n), empty(cnp.NPY_BOOL, n)
+    cdef assessments out = assessments(
+        indices(best), doubles(scores), <flag *>buffer(wins, cnp.NPY_BOOL), NULL)
+    # Probabilities of another width are made in the kernel's, and converted.
+    cdef cnp.ndarray own = proba
     if proba is not None:
-        out.proba = buffer(proba, dtype)
+        if real_type(proba) != dtype:
+            own = empty(dtype, n, proba.shape[1])
+        out.proba = buffer(own, dtype)
     with nogil:
-        result = kernels_for(logits).openmax(
-            &model, logits.shape[1], rows, ranked_by, measured, n, out)
-    return (best, log_odds, wins) if succeeded(result) else None
+        result = kernels_for(logits).openmax(&model, logits.shape[1], rows, vectors, n, out)
+    if not succeeded(result):
+        return None
+    if own is not proba:
+        proba[...] = own
+    return best, scores, wins

@@ -1,9 +1,8 @@
 """Detectors: classifiers that can answer "unknown"."""
 
-from .base import Detector
 from .evm import EVM
 from .meta import MetaRecognizer
 from .openmax import OpenMax
 from .softmax import MaxSoftmax
 
-__all__ = ["EVM", "Detector", "MaxSoftmax", "MetaRecognizer", "OpenMax"]
+__all__ = ["EVM", "MaxSoftmax", "MetaRecognizer", "OpenMax"]

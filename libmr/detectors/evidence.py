@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _blocks, _core, _storage
 from .._arrays import FLOAT64, INDEX, Array, dense
-from .neighbors import StoredRows, unit_rows
+from .._math.neighbors import MOST_COPIES, StoredRows, beyond_copies, unit_rows
 from .whitening import Whitening, fit_whitening
 
 SHARED_RANK, CLASS_RANK = 128, 32
@@ -17,15 +17,6 @@ SHARED_RANK, CLASS_RANK = 128, 32
 SHARED_FLOOR, CLASS_FLOOR = 0.1, 0.3
 # In units of the features' own size. It keeps float32 finite for any input.
 FARTHEST = 1e8
-# Up to this many rows count as copies of a query if they are that much nearer than the rest.
-MOST_TWINS, TWIN_GAP = 15, 0.25
-
-
-def _past_twins(squared: Array) -> Array:
-    """From squared distances (n, k), the least of each row that is not to a near copy."""
-    squared = np.sort(squared)
-    beyond_gap = squared[:, :-1] < TWIN_GAP**2 * squared[:, 1:]
-    return np.maximum(squared[:, 0], (squared[:, 1:] * beyond_gap).max(axis=1, initial=0))
 
 
 def _starts(codes: Array) -> Array:
@@ -81,13 +72,15 @@ class View:
         rows = _by_blocks(self.offsets, vectors, codes)
         return type(self)(self.size, self.means, self.whitening, rows)
 
-    def nearest(self, offsets: Array, runs: list[tuple[slice, slice]], skip_twins: bool) -> Array:
+    def nearest(self, offsets: Array, runs: list[tuple[slice, slice]], skip_copies: bool) -> Array:
         """For each run of offsets, the distances to the nearest of a run of stored rows."""
         queries, squared = self.stored.prepare(offsets), np.empty(len(offsets))
         for asked, among in runs:
             for span, pairs in self.stored.blocks(queries.part(asked), among):
-                if skip_twins:
-                    found = _past_twins(_core.nearest(pairs, min(MOST_TWINS + 1, len(pairs.rows))))
+                if skip_copies:
+                    found = beyond_copies(
+                        _core.nearest(pairs, min(MOST_COPIES + 1, len(pairs.rows)))
+                    )
                 else:
                     found = _core.nearest(pairs, 1)[:, 0]
                 squared[asked][span] = found
@@ -141,7 +134,7 @@ class FeatureEvidence:
         )
         return type(self)(_starts(codes), *views, self.gains, self.axes)
 
-    def measure(self, vectors: Array, codes: Array, skip_twins: bool = False) -> Array:
+    def measure(self, vectors: Array, codes: Array, skip_copies: bool = False) -> Array:
         """(n, 3): the Mahalanobis, nearest-direction and nearest-row distances."""
         order = np.argsort(codes, kind="stable")
         vectors, codes = vectors.take(order, axis=0), codes.take(order)
@@ -151,12 +144,12 @@ class FeatureEvidence:
 
         measures = np.empty((len(codes), 3))
         offsets = self.directions.offsets(unit_rows(vectors), codes)
-        measures[order, 1] = self.directions.nearest(offsets, runs, skip_twins)
+        measures[order, 1] = self.directions.nearest(offsets, runs, skip_copies)
         for asked, code in present:
             offsets[asked] = self.class_whitenings[code](offsets[asked])
         measures[order, 0] = np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
         offsets = self.positions.offsets(vectors, codes)
-        measures[order, 2] = self.positions.nearest(offsets, runs, skip_twins)
+        measures[order, 2] = self.positions.nearest(offsets, runs, skip_copies)
         return measures
 
     def arrays(self) -> dict[str, Any]:

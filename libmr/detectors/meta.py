@@ -1,19 +1,21 @@
 """MetaRecognizer: several kinds of evidence, calibrated by Weibull fits and fused."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from .. import _blocks, _storage
-from .._arrays import FLOAT64, Array, ArrayLike, as_count, dense, require_memory, result_type
+from .._arrays import FLOAT64, Array, ArrayLike, as_count, dense, result_type
+from .._detector.base import Detector
+from .._detector.contract import Assessment, Kernel, State
+from .._detector.rows import Rows, Source
+from .._math import Namespace, Tensor
+from .._math.softmax import best_and_log_odds, log_softmax
 from ..errors import FitError
 from ..fitting import fit_high
 from ..weibull import SCALE, SHAPE, SMALL, STATUS, TRANSLATE, Weibull, take_records
-from .base import Detector
 from .evidence import FeatureEvidence
-from .inputs import Rows, check_rows, map_rows, require_usable, warn
-from .softmax import classify, softmax
-from .state import Layout, Model, Verdicts
+from .openmax.training import correct_codes
 
 EVIDENCE = ("doubt", "mahalanobis", "nearest_direction", "nearest_row")
 # One training row in this many is held out, to see what evidence a new known row gives.
@@ -24,8 +26,7 @@ DEFAULT_REJECTION = 0.05
 def _vectors(rows: Rows) -> Array:
     """The features or, without any, the logits less their row's mean."""
     if rows.features is None:
-        return rows.X - rows.X.mean(axis=1, keepdims=True, dtype=FLOAT64)
-    require_usable(rows.features)
+        return rows.logits - rows.logits.mean(axis=1, keepdims=True, dtype=FLOAT64)
     return dense(rows.features, result_type(rows.features))
 
 
@@ -40,41 +41,34 @@ def _fuse(evidence: Array, fits: Array) -> Array:
     return np.einsum("ij,j->i", log_q, fits[:, SHAPE] / len(fits))
 
 
-class MetaModel(Model):
-    def __init__(self, features: FeatureEvidence, fits: Array, limit: float, spread: float) -> None:
-        self.features, self.fits, self.limit, self.spread = features, fits, limit, spread
-        # Long blocks give each class's matrix product enough queries.
-        classes, width = features.positions.means.shape
-        length = max(min(max(64 * classes, 4096), 16 * _blocks.tiles.BLOCK // (width + classes)), 1)
-        self.block_options = {"threaded": False, "cost": max(_blocks.tiles.BLOCK // length, 1)}
+class MetaKernel(Kernel):
+    float_type = staticmethod(result_type)
+
+    def __init__(self, state: State) -> None:
+        stored = _storage.Stored.from_arrays(_storage.stamped("", state))
+        self.features = FeatureEvidence.restore(stored, *state["position_means"].shape)
+        self.fits, self.limit, self.spread = state["fits"], -state["threshold"], state["spread"]
 
     def evidence(self, rows: Rows) -> tuple[Array, Array]:
         """Each row's best class, and its evidence (n, 4). Higher is more unusual."""
-        best, log_odds, _ = softmax(rows.X, None)
+        best, log_odds = best_and_log_odds(np, rows.logits)
         return best, np.column_stack([-log_odds, self.features.measure(_vectors(rows), best)])
 
-    def judge(self, rows: Rows, proba: Array | None) -> Verdicts:
+    def assess(self, rows: Rows, proba: Array | None) -> Assessment:
         best, evidence = self.evidence(rows)
         fused = _fuse(evidence, self.fits)
         if proba is not None:
             # Unknown joins the softmax, and overtakes the best class at the limit.
-            softmax(rows.X, proba)
+            proba[:, :-1] = np.exp(log_softmax(np, rows.logits))
+            proba[:, -1] = 0
             log_odds = ((fused - self.limit) / self.spread).clip(-700, 700)
             odds = proba[np.arange(len(best)), best] * np.exp(log_odds)
             proba *= (1 / (1 + odds)).astype(proba.dtype)[:, None]
             proba[:, -1] = odds / (1 + odds)
-        return Verdicts(best, -fused, fused > self.limit)
-
-    def stored_share(self, rows: Rows) -> float:
-        distances = self.evidence(rows.few())[1][:, EVIDENCE.index("nearest_row")]
-        return float(np.mean(distances < 1e-5))
-
-    def arrays(self) -> dict[str, Any]:
-        own = {"fits": self.fits, "limit": self.limit, "spread": self.spread}
-        return own | self.features.arrays()
+        return Assessment(best, -fused)
 
 
-class MetaRecognizer(Detector[MetaModel]):
+class MetaRecognizer(Detector):
     """The recommended detector. It needs no unknown rows and no tuning.
 
     It measures four kinds of evidence against the predicted class, named in
@@ -96,7 +90,7 @@ class MetaRecognizer(Detector[MetaModel]):
     [0, -1]
     """
 
-    _kind = "MetaRecognizer"
+    takes_features = fits_in_blocks = True
     evidence_names: ClassVar[tuple[str, ...]] = EVIDENCE
 
     def __init__(
@@ -109,12 +103,12 @@ class MetaRecognizer(Detector[MetaModel]):
     @property
     def weibull_(self) -> Weibull:
         """The fit for each kind of evidence, a batch of shape (4,)."""
-        return Weibull._from_records(self._state.model.fits)
+        return Weibull._from_records(self._fitted.state["fits"])
 
     @property
     def n_stored_rows_(self) -> int:
         """How many training rows are stored."""
-        return int(self._state.model.features.starts[-1])
+        return int(self._fitted.state["starts"][-1])
 
     def w_scores(self, X: ArrayLike, features: ArrayLike | None = None) -> Array:
         """(n, 4): the W-score of each of ``evidence_names``. Near 1 speaks for unknown.
@@ -125,27 +119,39 @@ class MetaRecognizer(Detector[MetaModel]):
         >>> [name for name, w in zip(detector.evidence_names, scores) if w > 0.999]
         ['nearest_row']
         """
-        state = self._state
-        model, fits, rows = state.model, self.weibull_, self._read(state.layout, X, features)
+        model, fits = self._fitted, self.weibull_
+        kernel, rows = model.kernel, model.layout.read(self, X, features)
+        dtype, tail = result_type(rows.logits), (len(EVIDENCE),)
+        return model.map_clean(lambda b: fits.w_score(kernel.evidence(b)[1]), rows, dtype, tail)
 
-        def work(out: Array, block: Rows) -> None:
-            out[...] = fits.w_score(model.evidence(block)[1])
+    def assess_rows(self, xp: Namespace, state: State, rows: Rows) -> Assessment:
+        return MetaKernel(state).assess(rows, None)
 
-        return map_rows(work, rows, result_type(rows.X), (len(EVIDENCE),), **model.block_options)
+    def probability_rows(self, xp: Namespace, state: State, rows: Rows) -> Tensor:
+        proba = np.empty((len(rows.logits), rows.logits.shape[1] + 1))
+        MetaKernel(state).assess(rows, proba)
+        return proba
 
-    def _fit_model(self, rows: Rows, codes: Array, classes: Array) -> MetaModel:
-        most = as_count(self.max_rows, "max_rows", 2)
-        stored = min(most, len(codes)) * rows.vectors.shape[1]
-        require_memory(64 * stored, f"a fit that stores {stored:,} values")
-        if rows.features is not None:
-            check_rows(rows)
-        codes, _, doubts = classify(rows.X, codes, classes, self._stage("classifying"))
-        warn(*doubts)
+    def native_kernel(self, state: State) -> Kernel:
+        return MetaKernel(state)
+
+    def block_length(self, state: State) -> int:
+        # Long blocks give each class's matrix product enough queries.
+        classes, width = state["position_means"].shape
+        return max(min(max(64 * classes, 4096), 16 * _blocks.tiles.BLOCK // (width + classes)), 1)
+
+    def fit_state(self, rows: Source, codes: Array) -> State:
+        most, classes = as_count(self.max_rows, "max_rows", 2), self.classes_
+        codes = correct_codes(rows.predicted, codes, len(classes))[0]
         chosen = _sample(codes, len(classes), most)
         sample = rows.fetch(chosen)
         vectors, codes = _vectors(sample), codes[chosen]
         order = _distinct_rows(vectors, codes)
-        vectors, codes, log_odds = vectors[order], codes[order], softmax(sample.X, None)[1][order]
+        vectors, codes, log_odds = (
+            vectors[order],
+            codes[order],
+            best_and_log_odds(np, sample.logits)[1][order],
+        )
 
         held = (np.arange(len(codes)) - np.searchsorted(codes, codes)) % HELD_OUT == 1
         if held.sum() < 2:
@@ -155,22 +161,27 @@ class MetaRecognizer(Detector[MetaModel]):
             )
         features = FeatureEvidence.fit(vectors[~held], codes[~held])
         # A new row has no near copies among the stored ones, as an augmented row may.
-        distances = features.measure(vectors[held], codes[held], skip_twins=True)
+        distances = features.measure(vectors[held], codes[held], skip_copies=True)
         evidence = np.column_stack([-log_odds[held], distances])
         fits = _fit_evidence(evidence)
         fused = _fuse(evidence, fits)
         limit = float(np.quantile(fused, 1 - DEFAULT_REJECTION))
         spread = max(float(fused.std()), 0.1) / 2
-        return MetaModel(features.storing(vectors, codes), fits, limit, spread)
+        own = {"fits": fits, "threshold": -limit, "spread": spread}
+        return own | features.storing(vectors, codes).arrays()
 
-    @staticmethod
-    def _restore_model(stored: _storage.Stored, layout: Layout) -> MetaModel:
+    def read_state(self, stored: _storage.Stored) -> State:
+        layout = self._fitted_layout
         width = (layout.feature_shape or layout.row_shape)[-1]
         fits = take_records(stored, (len(EVIDENCE),))
         spread = float(stored.take_finite("spread", ()))
         _storage.require(min(spread, fits[:, TRANSLATE].min()) > 1e-9, "a scale is not positive")
         features = FeatureEvidence.restore(stored, len(layout.classes), width)
-        return MetaModel(features, fits, float(stored.take_finite("limit", ())), spread)
+        if stored.version == 1:
+            threshold = -stored.take_finite("limit", ())
+        else:
+            threshold = stored.take_finite("threshold", ())
+        return {"fits": fits, "threshold": threshold, "spread": spread} | features.arrays()
 
 
 def _sample(codes: Array, classes: int, most: int) -> Array:
@@ -198,7 +209,10 @@ def _distinct_rows(vectors: Array, codes: Array) -> Array:
 
 
 def _fit_evidence(evidence: Array) -> Array:
-    fits = fit_high(evidence, 1.0, axis=0, translate="auto", errors="nan")._records
+    spans = np.ptp(evidence, axis=0).clip(1e-9)
+    fits = np.array(
+        [fit_high(e, 1.0, translate=s, errors="nan")._records for e, s in zip(evidence.T, spans)]
+    )
     # Evidence that varies only by rounding says nothing until it moves by about 1.
     flat = (fits[:, STATUS] != 0) | (fits[:, TRANSLATE] < 1e-4)
     return np.where(flat[:, None], Weibull(1.0, 1.0, evidence.min(axis=0))._records, fits)

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from .. import _blocks, _labels, metrics
-from .._arrays import Array, ArrayLike, as_count, as_reals
-from ..detectors import Detector, MaxSoftmax
+from .._arrays import Array, ArrayLike, as_count, as_reals, join_batches
+from .._detector.base import Detector
+from ..detectors import MaxSoftmax
 from ..errors import NotFittedError
 from . import truth
 from .bootstrap import bootstrap
@@ -185,7 +186,7 @@ class _TestSet:
 
 
 def _read_logits(logits: ArrayLike) -> Array:
-    rows = as_reals(logits, "logits")
+    rows = as_reals(join_batches(logits, 2, "logits"), "logits")
     if rows.ndim < 2 or rows.shape[-1] < 2:
         raise ValueError(
             f"logits must have shape (n, C), not {rows.shape}; "
@@ -196,8 +197,7 @@ def _read_logits(logits: ArrayLike) -> Array:
 
 def _softmax_baseline(logits: Array) -> tuple[Array, Array]:
     """Each row's best column and its score, as ``MaxSoftmax`` gives them."""
-    columns = logits.shape[-1]
-    baseline = MaxSoftmax().fit(np.broadcast_to(0.0, (columns, *logits.shape[1:])), range(columns))
+    baseline = MaxSoftmax.for_outputs(logits)
     return np.asarray(baseline.predict(logits, reject=False)), np.asarray(
         baseline.score_samples(logits)
     )

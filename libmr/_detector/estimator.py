@@ -1,7 +1,18 @@
 """scikit-learn's estimator protocol, without importing scikit-learn."""
 
 import inspect
+import reprlib
+from types import FrameType
 from typing import Any, Self
+
+# These hand probabilities on, or check their shape, without reading them by class.
+PASSING_THROUGH = (
+    "sklearn.pipeline",
+    "sklearn.model_selection._search",
+    "sklearn.frozen",
+    "sklearn.utils.estimator_checks",
+    "sklearn.utils._testing",
+)
 
 
 class Estimator:
@@ -9,7 +20,8 @@ class Estimator:
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:
-        return {name: p.default for name, p in inspect.signature(cls).parameters.items()}
+        named = inspect.signature(cls).parameters.values()
+        return {p.name: p.default for p in named if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments.
@@ -35,7 +47,7 @@ class Estimator:
 
     def __repr__(self) -> str:
         changed = [
-            f"{name}={getattr(self, name)!r}"
+            f"{name}={reprlib.repr(getattr(self, name))}"
             for name, default in self._defaults().items()
             if repr(getattr(self, name)) != repr(default)
         ]
@@ -45,6 +57,11 @@ class Estimator:
         from sklearn.utils import ClassifierTags, Tags, TargetTags
 
         return Tags("classifier", TargetTags(required=True), classifier_tags=ClassifierTags())
+
+    @property
+    def _metadata_request(self) -> Any:
+        """scikit-learn 1.6 and 1.7 read this in place of ``get_metadata_routing``."""
+        return self.get_metadata_routing()
 
     def get_metadata_routing(self) -> Any:
         """Has scikit-learn pass ``features`` to every method, once its routing is enabled.
@@ -60,3 +77,18 @@ class Estimator:
         # Pipeline.score always offers sample_weight, and None must be let through.
         request.score.add_request(param="sample_weight", alias=None)
         return request
+
+
+def refuse_column_readers(caller: FrameType | None) -> None:
+    """Raises if scikit-learn itself, and not its user, is about to read our probabilities.
+
+    It takes their columns for the sorted labels, in which -1 comes first, while ours have unknown
+    last. Nothing in its protocol can say so, and the wrong result would be silent.
+    """
+    while caller and (module := caller.f_globals.get("__name__", "")).startswith("sklearn."):
+        if not module.startswith(PASSING_THROUGH):
+            raise ValueError(
+                f"{module} would misread predict_proba, whose last column is unknown. Use "
+                "libmr.sklearn.OpenSetClassifier, whose classes_ match its columns"
+            )
+        caller = caller.f_back

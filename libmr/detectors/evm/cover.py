@@ -4,9 +4,9 @@ import heapq
 
 import numpy as np
 
-from .. import _blocks, _core
-from .._arrays import Array, require_memory
-from .neighbors import Queries, StoredRows
+from ... import _blocks, _core
+from ..._arrays import Array, require_memory
+from ..._math.neighbors import Queries, StoredRows
 
 
 def cover_classes(

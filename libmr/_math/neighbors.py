@@ -13,20 +13,31 @@ import numpy as np
 
 from .. import _blocks, _core
 from .._arrays import FLOAT32, FLOAT64, Array, dense, result_type
-from .inputs import Unusable
+from .ranges import in_safe_width
 
 # BLAS repacks the stored rows for each block, so a block needs a few hundred queries.
 MOST_QUERIES, MOST_PAIRS = 512, 1 << 24
 # In units of the stored rows' spread. Anything farther is taken to be this far.
 FARTHEST = 1e12
+# The most rows that may count as near copies of one.
+MOST_COPIES = 15
 
 
 def unit_rows(vectors: Array, padding: int = 0, zero_column: int = 0) -> Array:
-    for dtype in (result_type(vectors), FLOAT64):
-        units = _core.unit_rows(dense(vectors, dtype), padding, zero_column)
-        if units is not None:
-            return units
-    raise Unusable
+    """Rows at unit length, padded with zeros. A zero row gets a 1 in the padding."""
+    units = _core.unit_rows(in_safe_width(vectors), padding, zero_column)
+    assert units is not None  # the kernel takes whatever is in a safe width
+    return units
+
+
+def beyond_copies(squared: Array) -> Array:
+    """From each row's few least squared distances (n, k), the least that is not to a near copy.
+
+    Rows count as copies if they are four times nearer than all the rest, as augmented ones are.
+    """
+    squared = np.sort(squared)
+    after_gap = 16 * squared[:, :-1] < squared[:, 1:]
+    return np.maximum(squared[:, 0], (squared[:, 1:] * after_gap).max(axis=1, initial=0))
 
 
 def _scaled(values: Array, exponent: int) -> Array:

@@ -1,0 +1,108 @@
+/* Checks of rows, and reductions of each row to one number. */
+#pragma once
+#include "vmath.h"
+
+/* Squares of values between these can be summed in this width. */
+#define LEAST_VALUE BY_WIDTH(1e-9f, 1e-140)
+#define LARGEST_VALUE BY_WIDTH(1e14f, 1e140)
+
+/* Short rows go through each stage of a kernel a few dozen at a time, which fills the vectors. */
+enum { MOST_ROWS = 64 };
+
+INLINE idx rows_together(idx width) { return greater(lesser(4096 / width, MOST_ROWS), 1); }
+
+/* False for NaN too. This is a kernel's first look at its rows, so it also fetches ahead. */
+INLINE bool within_limit(const real *values, idx n, real limit) {
+    mask inside = vabs(load_first(values + n - n % LANES, n % LANES, 0)) <= limit;
+    for (idx i = 0; i + LANES <= n; i += LANES) {
+        fetch_ahead(values + i, LOOK_AHEAD);
+        inside &= vabs(load(values + i)) <= limit;
+    }
+    return !any(~inside);
+}
+
+INLINE bool in_range(const real *values, idx n) { return within_limit(values, n, LARGEST_VALUE); }
+
+/* Whether the row is not zero, but too small to square. */
+INLINE bool is_tiny(const real *row, idx width) {
+    vec top = {0};
+    for (idx j = 0; j < width; j += LANES) {
+        top = vmax(top, vabs(load_first(row + j, width - j, 0)));
+        if (bits_above(top, splat(LEAST_VALUE)))
+            return false;
+    }
+    return max_of(top) > 0 && max_of(top) < LEAST_VALUE;
+}
+
+/* Whether no value's size is over `limit`, and every row can be squared and summed. */
+static bool rows_in_range(const void *rows, idx n, idx width, double limit) {
+    for (idx first = 0, step = rows_together(width); first < n; first += step) {
+        const real *block = (const real *)rows + first * width;
+        idx count = lesser(step, n - first);
+        if (!within_limit(block, count * width, fmin(limit, LARGEST_VALUE)))
+            return false;
+        for (idx i = 0; i < count; i++)
+            if (is_tiny(block + i * width, width))
+                return false;
+    }
+    return true;
+}
+
+INLINE real row_max(const real *row, idx n) {
+    vec tops[4];
+    for (int j = 0; j < 4; j++)
+        tops[j] = splat(-INFINITY);
+    idx i = 0;
+    for (; i + 4 * LANES <= n; i += 4 * LANES)
+        for (int j = 0; j < 4; j++)
+            tops[j] = vmax(tops[j], load(row + i + j * LANES));
+    vec top = vmax(vmax(tops[0], tops[1]), vmax(tops[2], tops[3]));
+    for (; i < n; i += LANES)
+        top = vmax(top, load_first(row + i, n - i, -INFINITY));
+    return max_of(top);
+}
+
+/* The position of the first largest value. */
+INLINE idx row_argmax(const real *row, idx n) {
+    vec top = splat(row_max(row, n));
+    for (idx i = 0; i < n; i += LANES) {
+        int lane = __builtin_ctz(~bits_above(top, load_first(row + i, n - i, -INFINITY)));
+        if (lane < LANES)
+            return i + lane;
+    }
+    return 0;
+}
+
+static void best_classes(const void *rows, idx n, idx width, idx *best) {
+    for (idx i = 0; i < n; i++)
+        best[i] = row_argmax((const real *)rows + i * width, width);
+}
+
+static void row_maxima(const void *rows, idx n, idx width, void *out) {
+    for (idx i = 0; i < n; i++)
+        ((real *)out)[i] = row_max((const real *)rows + i * width, width);
+}
+
+/* log(sum(exp(row))) for rows whose largest value is finite. */
+static void logsumexp(const void *rows, idx n, idx width, void *out) {
+    for (idx first = 0, step = rows_together(width); first < n; first += step) {
+        const real *block = (const real *)rows + first * width;
+        idx count = lesser(step, n - first);
+        real tops[MOST_ROWS], sums[MOST_ROWS];
+        row_maxima(block, count, width, tops);
+        for (idx i = 0; i < count; i++) {
+            vec sum = {0};
+            for (idx j = 0; j < width; j += LANES) {
+                /* Padding with -inf would send the CPU through slow subnormal results. */
+                vec v = load_first(block + i * width + j, width - j, tops[i]) - tops[i];
+                vec term = vexp_nonpositive(vmax(splat(-80), v));
+                sum += width - j >= LANES ? term : choose(first_lanes(width - j), term, splat(0));
+            }
+            sums[i] = sum_of(sum);
+        }
+        for (idx i = 0; i < count; i += LANES)
+            store_first((real *)out + first + i, count - i,
+                        load_first(tops + i, count - i, 0) +
+                            vlog(load_first(sums + i, count - i, 1)));
+    }
+}

@@ -1,0 +1,1 @@
+"""What all detectors share: the contract, input checks, blocks, calibration and files."""

@@ -1,0 +1,110 @@
+"""Turns what classifiers give into plain logits: probabilities, and rows with masked classes."""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from .._arrays import FLOAT64, Array, dense, lossless_type
+from .._math import Namespace, Tensor
+from .._math.ranges import if_in_range, in_safe_width
+
+KINDS = ("logits", "probabilities", "unchecked")
+# Users mask a class with -1e4 or less, and bfloat16 rounds that to -9984. See csrc/openmax.h.
+MASK_LEVEL = -9900.0
+# This far under the top logit, a probability is 0 even in float64.
+VANISHING_DEPTH = 1000.0
+
+
+def _kind_of(sample: Array) -> str:
+    """Whether rows are "logits" or "probabilities". What is neither is an error."""
+    low, high = float(sample.min()), float(sample.max())
+    if not 0 <= low <= high <= 100 or high == 0:
+        return "logits"
+    sums = sample.sum(axis=-1, dtype=FLOAT64)
+    # The tolerance is half precision's. A binary classifier's row [0, z] can sum to 1 by chance.
+    if np.abs(sums - 1).max() < (6e-3 if sample.size >= 8 else 1e-6 * (low > 0)):
+        return "probabilities"
+    if sample.size < 64 or np.unique(sample, axis=0).size < 64:  # too few values to tell
+        return "logits"
+    if high <= 1:
+        raise ValueError(
+            "X lies between 0 and 1, but its rows do not sum to 1, so it is neither logits nor "
+            "probabilities. For sigmoid outputs pass the values before the sigmoid, for rounded "
+            "probabilities the exact ones, and for similarities their product with the logit scale"
+        )
+    if np.median(np.abs(sums - 100)) <= 1:
+        raise ValueError("the rows of X sum to 100, as percentages do; pass X / 100")
+    return "logits"
+
+
+class LogitScale(NamedTuple):
+    """How to read a classifier's outputs. A fit finds it from its first rows."""
+
+    kind: str = "unchecked"
+    # A logit under this, and far under its row's top, masks its class.
+    mask_level: float = -1e30
+    # A masked class is given a logit at least this far under the top one.
+    mask_depth: float = 10.0
+
+    @classmethod
+    def of(cls, logits: Array) -> Self:
+        count = max(32, (1 << 14) // math.prod(logits.shape[1:]))
+        with np.errstate(all="ignore"):  # a later pass names any row that is not finite
+            sample = np.asarray(logits[:count], FLOAT64).reshape(-1, logits.shape[-1])
+            kind = _kind_of(sample)
+            if kind == "probabilities":
+                sample = np.log(sample)
+            elif np.mean(((sample >= 0) & (sample <= 1)).all(axis=1)) > 0.1:
+                kind = "unchecked"  # such logits cannot be told from probabilities
+            # Log-likelihoods reach any depth. Only a gap above it marks -1e4 as a mask.
+            gapless = ((sample < -1000) & (sample > MASK_LEVEL)).any()
+            level = cls().mask_level if gapless else MASK_LEVEL
+            depths = sample.max(axis=1, keepdims=True) - sample
+            masked = (sample <= level) & (depths > -MASK_LEVEL / 2)
+            if masked.any():  # it must look less likely than any class that is not masked
+                depth = depths[~masked].max(initial=0) + math.log(2)
+            else:
+                depth = np.median(depths.sum(axis=1)) / max(sample.shape[1] - 1, 1)
+        return cls(kind, level, float(depth) if 0 < depth < 1e100 else 1.0)
+
+    def check_query(self, logits: Array) -> None:
+        """Refuses rows of another kind than the fit's."""
+        if self.kind == "logits":
+            if (
+                0 <= logits.item(0) <= 100
+                and logits.item(-1) >= 0
+                and _kind_of(logits[:32]) != "logits"
+            ):
+                raise ValueError(
+                    "X looks like probabilities, since its rows sum to 1, but the fit had "
+                    "logits; pass the logits, from before the softmax"
+                )
+        elif self.kind == "probabilities":
+            sums = logits[:32].sum(axis=-1, dtype=FLOAT64)
+            if logits.min() < 0 or logits.max() > 1.01 or np.median(np.abs(sums - 1)) > 0.05:
+                raise ValueError(
+                    "the fit had probabilities, but X is not rows between 0 and 1 that sum to 1; "
+                    "pass the same kind of output"
+                )
+
+    def convert(self, xp: Namespace, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Finite logits, and which were masked. A masked class looks like any other loser."""
+        logits = xp.log(outputs) if self.kind == "probabilities" else outputs
+        top = xp.max(logits, axis=-1, keepdims=True)
+        masked = (logits <= self.mask_level) & (logits < top + MASK_LEVEL / 2)
+        losers = xp.sum(xp.astype(~masked, logits.dtype), axis=-1, keepdims=True) - 1
+        depths = xp.sum(xp.where(masked, 0.0, top - logits), axis=-1, keepdims=True)
+        depth = xp.clip(depths / xp.clip(losers, 1.0, None), self.mask_depth, None)
+        return xp.where(masked, top - depth, logits), masked
+
+    def clean(self, block: Array) -> tuple[Array, Array | None]:
+        """``convert`` in a safe float width, with None if no class is masked."""
+        if self.kind != "probabilities" and (plain := if_in_range(block, -MASK_LEVEL)) is not None:
+            return plain, None
+        from array_api_compat import numpy as xp
+
+        with np.errstate(all="ignore"):
+            outputs = dense(block, lossless_type(block))
+            logits, masked = self.convert(xp, outputs)
+        return in_safe_width(logits), masked if masked.any() else None

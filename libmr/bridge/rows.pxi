@@ -1,0 +1,49 @@
+# Checks of rows, and reductions of each row to one number.
+
+def rows_in_range(cnp.ndarray rows, double limit):
+    cdef const void *values = reals(rows)
+    cdef idx width = rows.shape[rows.ndim - 1], n = cnp.PyArray_SIZE(rows) // width
+    with nogil:
+        usable = kernels_for(rows).rows_in_range(values, n, width, limit)
+    return usable
+
+
+def best_classes(cnp.ndarray rows):
+    best = empty(cnp.NPY_INTP, rows.shape[0])
+    cdef const void *values = reals(rows)
+    cdef idx *out = indices(best)
+    with nogil:
+        kernels_for(rows).best_classes(values, rows.shape[0], rows.shape[1], out)
+    return best
+
+
+ctypedef void (*row_reduction)(const void *, idx, idx, void *) noexcept nogil
+
+
+cdef reduce_rows(row_reduction kernel, cnp.ndarray rows):
+    result = empty(real_type(rows), rows.shape[0])
+    cdef const void *values = reals(rows)
+    cdef void *out = reals(result)
+    with nogil:
+        kernel(values, rows.shape[0], rows.shape[1], out)
+    return result
+
+
+def row_maxima(cnp.ndarray rows):
+    return reduce_rows(kernels_for(rows).row_maxima, rows)
+
+
+def logsumexp(cnp.ndarray rows):
+    return reduce_rows(kernels_for(rows).logsumexp, rows)
+
+
+def squared_distances(cnp.ndarray rows, cnp.ndarray center):
+    if center is not None and cnp.PyArray_SIZE(center) != rows.shape[1]:
+        raise ValueError("the center and the rows differ in width")
+    result = empty(real_type(rows), rows.shape[0])
+    cdef const void *values = reals(rows)
+    cdef const void *middle = NULL if center is None else buffer(center, real_type(rows))
+    cdef void *out = reals(result)
+    with nogil:
+        kernels_for(rows).squared_distances(values, rows.shape[0], rows.shape[1], middle, out)
+    return result
