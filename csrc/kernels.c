@@ -35,6 +35,7 @@ extern const struct kernels F32, F64;
 #include "class_means.h"
 #include "distance.h"
 #include "openmax.h"
+#include "recognizer.h"
 #include "tails.h"
 #include "weibull_eval.h"
 #if REAL_BITS == 64
@@ -66,6 +67,9 @@ const struct kernels TABLE(TARGET, REAL_BITS) = {
     .unit_rows = unit_rows,
     .product_operand = product_operand,
     .squared_distance = squared_distance,
+    .to_points = to_points,
+    .to_verdicts = to_verdicts,
+    .recognize = recognize,
 #if REAL_BITS == 64
     .solve_tails = solve_tails,
     .distances_to_means = distances_to_means,

@@ -80,6 +80,43 @@ struct margins {
     bool squared;        /* whether d is the squared distance */
 };
 
+/* Stored rows in groups. The first sizes[g] rows from starts[g] on are searched. */
+struct row_groups {
+    const uint16_t *rows; /* float16 */
+    const void *keys;
+    const idx *starts, *sizes;
+};
+
+/* How one kind of evidence becomes a log hazard, and how much that counts. */
+struct fusion {
+    double small_score, translate, log_scale, shape;
+    double linear, hinged, sharpness, knee;
+};
+
+/* libmr/_recognizer/tables.py makes and explains these. */
+struct recognizer {
+    idx classes, width, projected, kinds, candidates, most_searched;
+    bool reads_logits;
+    struct row_groups known, examples; /* examples.rows may be NULL */
+    const void *means, *white_means;
+    const double *mean_lengths, *size_offsets;
+    const struct fusion *fusion;
+    double gain, spread, height, softening, least_distance, direction_weight, hull_share;
+};
+
+/* A point is whitened as gain * point + correction. Without verdicts the kernel picks the class. */
+struct query_block {
+    idx n;
+    const void *points, *projections, *corrections, *verdicts;
+};
+
+struct findings {
+    idx *best;
+    double *scores, *evidence;
+    idx *candidates;
+    double *costs;
+};
+
 /* One CPU target at one float width. `void *` is an array of that width. */
 struct kernels {
     enum outcome (*keep_extremes)(const void *rows, idx n_rows, idx n, idx keep, double sign,
@@ -109,6 +146,11 @@ struct kernels {
     void (*product_operand)(const void *rows, idx n, idx width, const void *centre, double shrink,
                             float *out);
     double (*squared_distance)(const void *a, const void *b, idx width);
+    void (*to_points)(const void *features, idx n, idx width, const void *columns,
+                      const void *center, void *points, void *lengths);
+    void (*to_verdicts)(const void *logits, idx n, idx classes, const void *lengths, void *out);
+    enum outcome (*recognize)(const struct recognizer *model, const struct query_block *queries,
+                              const struct findings *out);
 
     /* float64 only */
     void (*solve_tails)(double *tails, idx n_tails, idx stride, double *scratch, struct fit *fits);

@@ -18,7 +18,8 @@ from ._blocks import get_num_threads, set_num_threads
 from ._detector.base import Detector
 from ._detector.contract import Assessment
 from ._detector.rows import Rows
-from .detectors import EVM, MaxSoftmax, MetaRecognizer, OpenMax
+from ._recognizer.explanation import Explanation
+from .detectors import EVM, EmbeddingRecognizer, MaxSoftmax, MetaRecognizer, OpenMax
 from .errors import FitError, FitWarning, NotFittedError
 from .fitting import fit_high, fit_low
 from .loading import load
@@ -32,6 +33,8 @@ __all__ = [
     "MR",
     "Assessment",
     "Detector",
+    "EmbeddingRecognizer",
+    "Explanation",
     "FitError",
     "FitWarning",
     "MaxSoftmax",

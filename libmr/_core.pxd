@@ -58,6 +58,40 @@ cdef extern from "kernels.h" nogil:
         const float *rough
         flag squared
 
+    struct row_groups:
+        const uint16_t *rows
+        const void *keys
+        const idx *starts
+        const idx *sizes
+
+    struct fusion:
+        pass
+
+    struct recognizer:
+        idx classes, width, projected, kinds, candidates, most_searched
+        flag reads_logits
+        row_groups known, examples
+        const void *means
+        const void *white_means
+        const double *mean_lengths
+        const double *size_offsets
+        const fusion *fusion
+        double gain, spread, height, softening, least_distance, direction_weight, hull_share
+
+    struct query_block:
+        idx n
+        const void *points
+        const void *projections
+        const void *corrections
+        const void *verdicts
+
+    struct findings:
+        idx *best
+        double *scores
+        double *evidence
+        idx *candidates
+        double *costs
+
     struct kernels:
         outcome (*keep_extremes_and_count)(
             const void *, idx, idx, idx, double, void *, idx *) nogil
@@ -80,6 +114,9 @@ cdef extern from "kernels.h" nogil:
             const openmax_model *, idx, const void *, const void *, idx, assessments) nogil
         outcome (*unit_rows)(const void *, idx, idx, idx, idx, void *) nogil
         void (*product_operand)(const void *, idx, idx, const void *, double, float *) nogil
+        void (*to_points)(const void *, idx, idx, const void *, const void *, void *, void *) nogil
+        void (*to_verdicts)(const void *, idx, idx, const void *, void *) nogil
+        outcome (*recognize)(const recognizer *, const query_block *, const findings *) nogil
         void (*widen_halves)(const uint16_t *, idx, float *) nogil
         outcome (*nearest)(const pairs *, idx, double *) nogil
         outcome (*class_hazards)(const pairs *, const margins *, double *, idx *) nogil

@@ -64,6 +64,7 @@ DETECTORS = {
     "MaxSoftmax": libmr.MaxSoftmax,
     "EVM": partial(libmr.EVM, tailsize=30),
     "MetaRecognizer": libmr.MetaRecognizer,
+    "EmbeddingRecognizer": libmr.EmbeddingRecognizer,
 }
 EVERY_DETECTOR = DETECTORS | {"Lead": Lead, "Closeness": Closeness}
 

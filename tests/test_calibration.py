@@ -146,7 +146,16 @@ RECOMPUTED = {
 
 
 @pytest.mark.parametrize("form", RECOMPUTED)
-@pytest.mark.parametrize(("kind", "options"), [("EVM", {}), ("EVM", {"cover_threshold": 0.5})])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("EVM", {}),
+        ("EVM", {"cover_threshold": 0.5}),
+        ("MetaRecognizer", {}),
+        ("EmbeddingRecognizer", {}),
+        ("EmbeddingRecognizer", {"max_rows": 400}),
+    ],
+)
 def test_calibrating_on_training_rows_is_refused(kind, options, form):
     train = network(dtype="f4")
     detector = fitted(kind, train, **options)

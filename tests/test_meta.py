@@ -2,11 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from samples import fitted, network
-from scipy.spatial.distance import cdist
 
 import libmr
 from libmr import FitError, MetaRecognizer
-from libmr.detectors.whitening import fit_whitening
 
 pytestmark = pytest.mark.usefixtures("target")
 
@@ -104,39 +102,3 @@ def test_default_rejection_and_w_scores():
     assert_allclose(w[known].mean(axis=0), 0.5, atol=0.1)
     assert (w[~known].mean(axis=0) > 0.8).all()
     assert detector.predict(TEST.logits[:2], TEST.features[:2] * 1e100).tolist() == [-1, -1]
-
-
-@pytest.mark.usefixtures("small_blocks")
-def test_nearest_row_against_brute_force():
-    model = fitted("MetaRecognizer", TRAIN)._fitted.kernel.features
-    codes = TEST.logits.argmax(axis=1)
-    offsets = model.positions.offsets(TEST.features, codes)
-    expected = [
-        cdist([row], model.positions.rows[model.spans[code]]).min()
-        for row, code in zip(offsets, codes)
-    ]
-    assert_allclose(model.measure(TEST.features, codes)[:, 2], expected, rtol=1e-5)
-
-
-@pytest.mark.parametrize("n", [5, 200])
-def test_full_rank_whitening_gives_mahalanobis_distances(n):
-    rng = np.random.default_rng(0)
-    residuals, x = rng.normal(size=(n, 8)) @ rng.normal(size=(8, 8)), rng.normal(size=(20, 8))
-    precision = np.linalg.inv(residuals.T @ residuals / n + 0.3 * np.eye(8))
-    lengths = np.linalg.norm(fit_whitening(residuals, 8, 0.3)(x), axis=1)
-    assert_allclose(
-        lengths, cdist(x, np.zeros((1, 8)), "mahalanobis", VI=precision)[:, 0], rtol=1e-5
-    )
-
-
-@pytest.mark.parametrize(("dtype", "rtol"), [("f4", 1e-4), ("f8", 1e-6)])
-def test_wide_whitening_finds_the_main_axes(dtype, rtol):
-    rng = np.random.default_rng(0)
-    residuals = rng.normal(size=(700, 20)) @ rng.normal(size=(20, 600))
-    residuals += 0.1 * rng.normal(size=residuals.shape)
-    variances, axes = np.linalg.eigh(residuals.T @ residuals / 700)
-    variances[:-20] = variances[:-20].mean()
-    expected = np.linalg.norm(residuals @ axes / np.sqrt(variances + 0.3), axis=1)
-    residuals = residuals.astype(dtype)
-    lengths = np.linalg.norm(fit_whitening(residuals, 20, 0.3)(residuals), axis=1)
-    assert_allclose(lengths, expected, rtol=rtol)

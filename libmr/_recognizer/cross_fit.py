@@ -1,0 +1,165 @@
+"""Fits a model to a sample. Its scales and threshold come from rows that are held out in turn."""
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays import FLOAT32, Array
+from .._detector.contract import State
+from .._detector.held_out import held_out_threshold, spread_sample
+from .._math.softmax import log_softmax
+from .._math.vectors import lengths, unit_length
+from ..errors import FitError
+from .class_size import OCTAVES, size_curves, thinning_steps
+from .evidence import Findings
+from .folds import FOLDS, Folds, make_folds
+from .fusion import EXAMPLES, WITH_LOGITS, WITHOUT_LOGITS, fit_weibulls, fuse, fusion_table
+from .geometry import fit_geometry, store_rows
+from .native import Scorer
+from .points import Queries
+from .sample import Sample, ranks_in_class, rest_arrays
+from .tables import MOST_SEARCHED, make_tables, size_offsets
+from .whitening import Whitening
+
+# Further folds are held out until this many rows have been.
+ENOUGH_HELD, ENOUGH_THINNED = 1500, 300
+FEWEST_HELD = 4
+# The most by which the default threshold is lowered for an overfitted classifier.
+MOST_ALLOWANCE = 0.12
+
+
+class HeldOut(NamedTuple):
+    codes: Array
+    found: Findings
+    classifier_errors: int = 0
+    mean_errors: int = 0  # of the class whose mean lies most nearly in the row's direction
+
+
+def _blank(sample: Sample) -> dict[str, Any]:
+    """The kinds of evidence, with scales that stand in until they are fitted."""
+    kinds = WITHOUT_LOGITS if sample.queries.verdicts is None else WITH_LOGITS
+    kinds = kinds if sample.examples is None else kinds | EXAMPLES
+    return {
+        "kinds": np.array(list(kinds)),
+        "weights": np.array(list(kinds.values())),
+        "fits": fit_weibulls(np.zeros((FEWEST_HELD, len(kinds)))),
+        "size_curves": np.zeros((3, OCTAVES)),
+    }
+
+
+def _hold_out(sample: Sample, folds: Folds) -> tuple[Array, HeldOut]:
+    """The size curves, and what models that have not seen them find for some of the rows."""
+
+    @lru_cache(maxsize=1)
+    def without(number: int) -> tuple[State, State]:
+        kept = folds.numbers != number
+        fold = _blank(sample) | fit_geometry(sample, kept, folds.distinct_share)
+        kept[kept] = ranks_in_class(sample.codes[kept]) < MOST_SEARCHED
+        fold |= store_rows(sample, Whitening.of(fold), kept)
+        return fold, make_tables(fold, FLOAT32)
+
+    def first_folds(enough: int) -> list[tuple[int, Array]]:
+        each = [(number, np.flatnonzero(folds.numbers == number)) for number in range(FOLDS)]
+        count = np.searchsorted(np.cumsum([len(held) for _, held in each]), enough) + 1
+        return [(number, held) for number, held in each[:count] if len(held)]
+
+    steps = np.zeros((OCTAVES, 4))
+    for number, held in first_folds(ENOUGH_THINNED // 2)[::-1]:
+        probes = held[spread_sample(len(held), ENOUGH_THINNED)]
+        steps += thinning_steps(sample, folds.numbers != number, *without(number), probes)
+    curves = size_curves(steps)
+
+    def measure(number: int, held: Array) -> HeldOut:
+        fold, tables = without(number)
+        offsets = size_offsets(curves, tables["sizes"], fold["counts"])
+        queries, own = sample.queries.take(held), sample.codes[held]
+        found = Scorer({**tables, "size_offsets": offsets}).weigh_stored(queries)
+        if queries.verdicts is None:
+            return HeldOut(own, found)
+        directions = Whitening.of(fold).scale(tables["white_means"]).T / tables["mean_lengths"]
+        directions, few = directions.astype(FLOAT32), spread_sample(len(held), ENOUGH_HELD // 2)
+        nearest = ((queries.points[few] - fold["center"]) @ directions).argmax(axis=1)
+        return HeldOut(
+            own, found, *(int(np.sum(g != own[few])) for g in (found.best[few], nearest))
+        )
+
+    codes, found, *errors = zip(*[measure(*fold) for fold in first_folds(ENOUGH_HELD)])
+    joined = Findings._make(map(np.concatenate, zip(*found)))
+    return curves, HeldOut(np.concatenate(codes), joined, *map(sum, errors))
+
+
+def _imagine_rows(sample: Sample, state: State) -> HeldOut:
+    """Stand-ins for held-out rows, if nearly every class has a single row.
+
+    Nothing then shows how far a new row strays. These keep 20% to 80% of the way from the center
+    to their class, as new rows of real embeddings do, and take the rest in a random direction.
+    """
+    rng, tables = np.random.default_rng(0), make_tables(state, FLOAT32)
+    codes = np.arange(256) * sample.classes // 256
+    means, shares = state["means"][codes], rng.uniform(0.2, 0.8, (len(codes), 1))
+    steps = unit_length(np, rng.standard_normal(means.shape)) * np.sqrt(1 - shares**2)
+    radius = float(np.median(lengths(np, means))) or 0.7
+    points = (state["center"] + shares * means + radius * steps).astype(FLOAT32)
+    return HeldOut(codes, Scorer(tables).weigh_stored(Queries(points)))
+
+
+def _threshold(scores: Array, held: HeldOut, counts: Array, rate: float) -> float:
+    # A large class has few of its rows held out, and each stands for many.
+    sizes = np.bincount(held.codes)[held.codes] ** 2 / counts[held.codes]
+    # A few scores miss the tail more often than they overstate it, so the aim is then lower.
+    rate *= len(scores) / (len(scores) + 10)
+    threshold = held_out_threshold(scores, sizes, rate)
+    # A rate too small for so few scores is extrapolated along an exponential tail.
+    threshold -= scores.std() / 2 * math.log(max(1 / (rate * (len(scores) + 1)), 1))
+    # The classifier has seen these rows. If it errs on fewer of them than class means that have
+    # not, it is surer of them than it will be of new rows.
+    overfit = math.log((held.mean_errors + 1) / (held.classifier_errors + 1))
+    return threshold - MOST_ALLOWANCE * min(max(overfit / 1.5, 0), 1)
+
+
+def _temperature(held: HeldOut) -> float:
+    """The divisor of the candidates' costs under which the held-out classes are likeliest."""
+    own, grid = held.found.candidates == held.codes[:, None], np.geomspace(0.02, 2, 15)
+    # One imagined mistake keeps a flawless fold from making every answer certain.
+    typical = np.median(np.ptp(held.found.costs, axis=1))
+    likelihoods = [log_softmax(np, -held.found.costs / t)[own].sum() - typical / t for t in grid]
+    return float(grid[np.argmax(likelihoods)])
+
+
+def fit_sample(sample: Sample, rate: float) -> dict[str, Any]:
+    """The stored state of a model that rejects about ``rate`` of new known rows."""
+    folds, held = make_folds(sample), None
+    state = _blank(sample)
+    if np.count_nonzero(folds.numbers >= 0) >= FEWEST_HELD:
+        state["size_curves"], held = _hold_out(sample, folds)
+    elif sample.queries.verdicts is not None:
+        raise FitError(
+            f"the {sample.classes} classes have only {len(sample.codes)} distinct usable rows; "
+            "give at least 2 for each class"
+        )
+    everything = np.ones(len(sample.codes), bool)
+    state |= fit_geometry(sample, everything, folds.distinct_share)
+    state |= store_rows(sample, Whitening.of(state), everything)
+    held = held or _imagine_rows(sample, state)
+
+    fits = fit_weibulls(held.found.evidence)
+    scores = fuse(np, fusion_table(fits, state["weights"]), held.found.evidence)
+    if sample.queries.verdicts is None:
+        state["temperature"] = _temperature(held)
+    few = spread_sample(len(scores), 2 * ENOUGH_HELD)
+    return (state | rest_arrays(sample.rest)) | {
+        "fits": fits,
+        "threshold": _threshold(scores, held, state["counts"], rate),
+        "softness": max(float(scores.std()), 0.1) / 2,
+        "held_scores": scores[few].astype(FLOAT32),
+        "held_classes": np.array([held.codes[few], held.found.best[few]], np.int32),
+        "indices": compact(sample.indices),
+        "rows_seen": sample.rows_seen,
+        "fitted_counts": state["counts"],
+    }
+
+
+def compact(indices: Array) -> Array:
+    return indices.astype(np.int32 if indices.max() < 2**31 else np.int64)

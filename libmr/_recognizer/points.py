@@ -1,0 +1,82 @@
+"""Turns features into points, and logits into verdicts.
+
+A point is a row's direction, with its log length as one more coordinate. A verdict is the best
+class, then its log odds and its lead over the mean logit, both divided by the features' length.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _core
+from .._arrays import FLOAT64, Array, dense
+from .._detector.rows import Rows
+from .._math import Namespace, Tensor
+from .._math.indexing import pick
+from .._math.softmax import best_and_log_odds
+
+# csrc/recognizer.h has these too. Lengths are in units of a usual row's.
+LENGTH_WEIGHT, SHORTEST, FARTHEST = 0.7, 1e-2, 1e15
+# A column is on a scale of its own if it is this many times as large as most.
+OUTSIZED = 6
+
+
+class Queries(NamedTuple):
+    points: Tensor  # (n, d + 1)
+    verdicts: Tensor = None  # (n, 3)
+
+    def take(self, index: Array | slice) -> "Queries":
+        return Queries(*[None if part is None else part[index] for part in self])
+
+
+def vectors_of(xp: Namespace, rows: Rows) -> Tensor:
+    """The features or, without any, the logits less their row's mean."""
+    if rows.features is None:
+        return rows.logits - xp.mean(rows.logits, axis=1, keepdims=True)
+    return rows.features
+
+
+def fit_columns(vectors: Array) -> Array:
+    """(2, d): an offset and a scale for each column, after which a usual row has length 1.
+
+    A column in other units than the rest would decide every direction, so it is standardised.
+    """
+    unit = float(np.abs(vectors).max()) or 1.0
+    vectors = np.divide(vectors, unit, dtype=FLOAT64)
+    sizes = np.sqrt(np.einsum("ij,ij->j", vectors, vectors) / len(vectors))
+    usual = np.quantile(sizes[sizes > 0], 0.85, method="lower") if sizes.any() else 1.0
+    outsized = sizes > OUTSIZED * usual
+    offsets, scales = np.zeros(len(sizes)), np.ones(len(sizes))
+    offsets[outsized] = vectors[:, outsized].mean(axis=0)
+    # Few rows may not show how much a column varies.
+    spreads = np.maximum(2 * vectors[:, outsized].std(axis=0), sizes[outsized] / len(vectors))
+    scales[outsized] = usual / np.maximum(spreads, usual)
+    vectors -= offsets
+    vectors *= scales
+    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    length = np.median(lengths[lengths > 0]) if lengths.any() else 1.0
+    return np.array([offsets * unit, scales / length / unit])
+
+
+def suits_float32(columns: Array) -> bool:
+    return bool(columns[1].min() > 1e-25 and np.abs(columns).max() < 1e25)
+
+
+def define_queries(xp: Namespace, rows: Rows, columns: Tensor, center: Tensor) -> Queries:
+    scaled = xp.clip((vectors_of(xp, rows) - columns[0, :]) * columns[1, :], -FARTHEST, FARTHEST)
+    lengths = xp.sqrt(xp.sum(scaled * scaled, axis=1, keepdims=True) + SHORTEST**2)
+    points = xp.concat([scaled / lengths, LENGTH_WEIGHT * xp.log(lengths)], axis=1) - center
+    if rows.logits is None:
+        return Queries(points)
+    best, log_odds = best_and_log_odds(xp, rows.logits)
+    lead = xp.mean(pick(xp, rows.logits, best)[:, None] - rows.logits, axis=1)
+    margins = xp.stack([log_odds, lead], axis=1) / lengths
+    return Queries(points, xp.concat([xp.astype(best, points.dtype)[:, None], margins], axis=1))
+
+
+def to_queries(rows: Rows, columns: Array, center: Array) -> Queries:
+    """``define_queries`` in C, in the float width of ``columns`` and ``center``."""
+    points, lengths = _core.to_points(dense(vectors_of(np, rows), center.dtype), columns, center)
+    if rows.logits is None:
+        return Queries(points)
+    return Queries(points, _core.to_verdicts(dense(rows.logits, center.dtype), lengths))
