@@ -55,7 +55,7 @@ def networks() -> dict[str, tuple[torch.nn.Module, tuple[int, ...]]]:
     nn, layers = torch.nn, []
     for before, after in ((3, 32), (32, 64), (64, 128), (128, 256)):
         layers += [nn.Conv2d(before, after, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)]
-    block = nn.TransformerEncoderLayer(192, 3, 768, batch_first=True)
+    block = nn.TransformerEncoderLayer(192, 4, 768, batch_first=True)
     encoder = [nn.TransformerEncoder(block, 4), nn.AdaptiveAvgPool2d((1, None))]
     mlp = [nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 256), nn.ReLU()]
     return {
