@@ -10,6 +10,7 @@ import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
 from samples import DETECTORS, fitted, inputs, network
+from scipy.special import softmax
 
 import libmr
 from libmr import compare, metrics
@@ -77,6 +78,35 @@ def test_a_subclass_is_asked_for_its_own_scores():
     assert report["c"]["AUROC"] == pytest.approx(1 - report["o"]["AUROC"])
 
 
+def test_the_baseline_reads_probabilities_and_masked_classes():
+    masked = np.where(np.eye(5, dtype=bool)[(BEST + 1) % 5], -np.inf, TEST.logits)
+    top = softmax(masked, axis=1).max(axis=1)
+    for outputs in (masked, masked.clip(-1e4), softmax(masked, axis=1)):
+        report = compare({"literal": (BEST, top)}, outputs, TEST.y)
+        assert report["MaxSoftmax"] == pytest.approx(report["literal"])
+
+
+def test_a_users_detector_with_no_threshold():
+    class Length(libmr.Detector):
+        needs = ("features",)
+
+        def score_rows(self, xp, state, rows):
+            return xp.sum(rows.features**2, axis=1)
+
+    detector = Length().fit(TRAIN.features, TRAIN.y)
+    own = detector.predict(TEST.features, reject=False), (TEST.features**2).sum(axis=1)
+    report = compare({"detector": detector, "own": own}, *TEST)
+    assert report["detector"] == report["own"]
+    assert report.by_class()["detector"] == report.by_class()["own"]
+
+
+def test_lists_of_batches():
+    detectors = {"meta": fitted("MetaRecognizer")}
+    *batches, sources = (np.array_split(column, 3) for column in (*TEST, SOURCES))
+    found = compare(detectors, *batches, sources=sources)
+    assert str(found) == str(compare(detectors, *TEST, sources=SOURCES))
+
+
 def test_crops():
     crops = np.stack([TEST.logits, TEST.logits[::-1] / 3], axis=1)
     detector = libmr.MaxSoftmax().fit(np.stack([TRAIN.logits] * 2, axis=1), TRAIN.y)
@@ -92,6 +122,9 @@ def test_text_labels_out_of_column_order(names):
     data = network(600, len(names), unknown=0.3)
     with pytest.raises(ValueError, match="not in the order of the columns"):
         compare({}, data.logits, np.array([*names, "-1"])[data.y])
+    labels = np.array([*names, "-1"])[data.y]
+    with pytest.raises(ValueError, match="not in the order of the columns"):
+        compare({"evm": libmr.EVM().fit(data.features, labels)}, data.logits, labels, data.features)
     in_order = compare({}, data.logits, np.array([*sorted(names), "-1"])[data.y])
     assert in_order.results == compare({}, data.logits, data.y).results
 

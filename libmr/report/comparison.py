@@ -119,22 +119,15 @@ class _TestSet:
         if unknown_label == -1:
             own = [detector.unknown_label for detector in fitted]
             self.unknown_labels = list(dict.fromkeys([*own, unknown_label]))
-        softmax = None
-        if rows is not None and not any(isinstance(detector, MaxSoftmax) for detector in fitted):
-            softmax = _softmax_baseline(rows)
-
         if fitted:
             self.classes = truth.shared_classes([detector.classes_ for detector in fitted])
+        elif _labels.is_unknown(labels, unknown_label).all():
+            raise ValueError("labels has no known rows; add some")
         else:
             named = [labels, *(predicted for predicted, _ in self.methods.values())]
-            known = ~_labels.is_unknown(labels, unknown_label)
-            if not known.any():
-                raise ValueError("labels has no known rows; add some")
             self.classes = truth.named_classes(named, unknown_label)
-            if rows is not None and softmax is not None:
-                self.classes = truth.column_classes(
-                    self.classes, labels[known], softmax[0][known], rows.shape[-1]
-                )
+            if rows is not None:
+                self.classes = truth.column_classes(self.classes, rows.shape[-1])
         if rows is not None and rows.shape[-1] != len(self.classes):
             raise ValueError(
                 f"logits has {rows.shape[-1]} columns for {len(self.classes)} classes; "
@@ -144,9 +137,17 @@ class _TestSet:
             raise ValueError(f"unknown_label={unknown_label!r} is one of the known classes")
         self.truth = truth.read_truth(self.classes, labels, self.unknown_labels)
         metrics._read_labels(self.truth, None)  # both kinds of row must be there
-        if softmax is not None:
-            name = "MaxSoftmax (baseline)" if "MaxSoftmax" in self.methods else "MaxSoftmax"
-            self.methods = {name: (self.classes[softmax[0]], softmax[1])} | self.methods
+        if rows is not None and not any(isinstance(detector, MaxSoftmax) for detector in fitted):
+            self._add_softmax(rows, check_order=all("logits" not in d.inputs_ for d in fitted))
+
+    def _add_softmax(self, logits: Array, check_order: bool) -> None:
+        baseline = MaxSoftmax.for_outputs(logits)
+        best = np.asarray(baseline.predict(logits, reject=False))
+        if check_order:
+            truth.check_column_order(self.classes, self.truth, best)
+        name = "MaxSoftmax (baseline)" if "MaxSoftmax" in self.methods else "MaxSoftmax"
+        found = self.classes[best], np.asarray(baseline.score_samples(logits))
+        self.methods = {name: found} | self.methods
 
     def _read(self, name: Any, method: Any, n: int) -> Any:
         if isinstance(method, tuple) and len(method) == 2:
@@ -193,11 +194,3 @@ def _read_logits(logits: ArrayLike) -> Array:
             "for a single binary logit z, pass the two columns [0, z]"
         )
     return rows
-
-
-def _softmax_baseline(logits: Array) -> tuple[Array, Array]:
-    """Each row's best column and its score, as ``MaxSoftmax`` gives them."""
-    baseline = MaxSoftmax.for_outputs(logits)
-    return np.asarray(baseline.predict(logits, reject=False)), np.asarray(
-        baseline.score_samples(logits)
-    )

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from .. import _labels
-from .._arrays import Array, ArrayLike, as_array
+from .._arrays import Array, ArrayLike, as_array, join_batches
+from .._detector.classes import check_agreement
 from .results import ALL
 
-USE_COLUMNS = (
-    "pass the column numbers as labels, with -1 for unknown rows, or include a fitted detector"
-)
+USE_COLUMNS = "use the column numbers as labels, with -1 for unknown rows"
 
 
 def shared_classes(each: Sequence[Array]) -> Array:
@@ -28,44 +27,29 @@ def named_classes(columns: Sequence[Array], unknown_label: Any) -> Array:
     return np.unique(np.concatenate([names for names in known if _labels.is_text(names) == kind]))
 
 
-def column_classes(named: Array, labels: Array, best: Array, columns: int) -> Array:
-    """The classes of the logits' columns, where no detector tells them.
-
-    ``labels`` and ``best``, the column of the largest logit, are those of the known rows.
-    """
+def column_classes(named: Array, columns: int) -> Array:
+    """The classes of the logits' columns, where no detector tells them."""
+    if len(named) == columns:
+        return named
     if _labels.is_text(named):
-        if len(named) != columns:
-            raise ValueError(
-                f"labels names {len(named)} classes and logits has {columns} columns, so the "
-                f"class of each column is not known; {USE_COLUMNS}"
-            )
-    elif len(named) != columns or np.array_equal(named, np.arange(columns)):
-        return np.arange(columns)
-    if _out_of_order(_labels.encode(named, labels), best, columns):
         raise ValueError(
-            f"the sorted labels, which start {named[:3].tolist()}, are not in the order of the "
-            f"columns of logits; {USE_COLUMNS}"
+            f"labels names {len(named)} classes and logits has {columns} columns, so the class "
+            f"of each column is not known; {USE_COLUMNS}, or include a fitted detector"
         )
-    return named
+    return np.arange(columns)
 
 
-def _out_of_order(codes: Array, best: Array, columns: int) -> bool:
-    """Whether classes peak in each other's columns. A weak class goes astray by itself."""
-    pairs, counts = np.unique(codes * columns + best, return_counts=True)
-    own = np.bincount(codes[codes == best], minlength=columns)
-    # Sorted by class and then by count, a class's last pair holds its usual column.
-    order = np.lexsort((counts, pairs // columns))
-    last = order[np.flatnonzero(np.diff(pairs[order] // columns, append=columns))]
-    usual, most = np.arange(columns), own.copy()
-    usual[pairs[last] // columns], most[pairs[last] // columns] = (
-        pairs[last] % columns,
-        counts[last],
-    )
-    astray = (most > own) & (most >= 3)
-    swapped = astray & astray[usual]
-    moved, kept = most[swapped].sum(), own[swapped].sum()
-    beyond_noise = moved - kept > 3 * np.sqrt(moved + kept)
-    return bool(beyond_noise or own.sum() * columns <= len(codes))
+def check_column_order(classes: Array, truth: Array, best: Array) -> None:
+    """Names stand for the columns in sorted order, unless the best columns say otherwise."""
+    if np.array_equal(classes, np.arange(len(classes))):
+        return
+    try:
+        check_agreement(best[truth >= 0], truth[truth >= 0], classes)
+    except ValueError as error:
+        raise ValueError(
+            f"the sorted labels, which start {classes[:3].tolist()}, are not in the order of the "
+            f"columns of logits; {USE_COLUMNS}"
+        ) from error
 
 
 def read_truth(
@@ -87,6 +71,7 @@ def read_truth(
 
 def read_sources(sources: ArrayLike, unknown: Array) -> dict[Any, Array]:
     """The row numbers of each kind of unknown."""
+    sources = join_batches(sources, 1, "sources")
     plain = isinstance(sources, list | tuple)
     given = np.array(sources, object) if plain else np.asarray(as_array(sources, "sources"))
     if given.shape not in (unknown.shape, (*unknown.shape, 1)):
