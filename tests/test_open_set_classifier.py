@@ -48,7 +48,7 @@ ESTIMATORS = {
     "forest": RandomForestClassifier(20, random_state=0),
     "neighbours": KNeighborsClassifier(),
     "naive Bayes": GaussianNB(),
-    "pipeline": make_pipeline(StandardScaler(), make_pipeline(SVC())),
+    "pipeline": make_pipeline(StandardScaler(), "passthrough", make_pipeline(SVC())),
 }
 
 

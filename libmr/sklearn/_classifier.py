@@ -73,7 +73,7 @@ class OpenSetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     Examples
     --------
     >>> from libmr.sklearn import OpenSetClassifier
-    >>> from sklearn.linear_pair import LogisticRegression
+    >>> from sklearn.linear_model import LogisticRegression
     >>> _, y, X = libmr.toy_activations()
     >>> classifier = OpenSetClassifier(LogisticRegression()).fit(X, y)
     >>> classifier.predict(6 * np.eye(8)[[1, 7]]).tolist()

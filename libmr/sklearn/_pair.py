@@ -98,7 +98,10 @@ def _last_step(estimator: Any, X: Any) -> tuple[Any, Any]:
     """The last step of any pipeline, and the rows as they reach it."""
     if not isinstance(estimator, Pipeline):
         return estimator, X
-    return _last_step(estimator[-1], estimator[:-1].transform(X) if len(estimator) > 1 else X)
+    for _, step in estimator.steps[:-1]:
+        if hasattr(step, "transform"):  # unlike "passthrough"
+            X = step.transform(X)
+    return _last_step(estimator[-1], X)
 
 
 def _outputs(last: Any, rows: Any) -> Array:
