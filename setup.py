@@ -63,6 +63,10 @@ setup(
     ext_modules=cythonize(
         [extension("_core", "csrc/dispatch.c"), extension("mr")],
         build_dir="build",
-        compiler_directives={"language_level": 3, "auto_pickle": False},
+        compiler_directives={
+            "language_level": 3,
+            "auto_pickle": False,
+            "freethreading_compatible": True,
+        },
     ),
 )

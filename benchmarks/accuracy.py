@@ -1,60 +1,70 @@
-"""Compares every detector on activations saved as .npz files.
+"""Compares every detector, with its defaults, on activations saved as .npz files.
 
 A file holds train_logits, train_features, train_labels, test_logits, test_features and
-test_labels. A negative test label is unknown.
+test_labels, and may hold head_weight and head_bias. A negative test label is unknown.
 """
 
 import argparse
+import warnings
+from collections import defaultdict
 from pathlib import Path
-from statistics import geometric_mean
 
 import numpy as np
+from harness import print_header, print_row
 
 import libmr
 
 
-def nearest_neighbour(data: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The baseline: cosine similarity to the nearest training row of the predicted class."""
-    train, test = (
-        rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-30)
-        for rows in (data["train_features"].astype(float), data["test_features"].astype(float))
-    )
-    classes = np.unique(data["train_labels"][data["train_labels"] >= 0])
-    predicted, scores = classes[data["test_logits"].argmax(axis=1)], np.empty(len(test))
-    for label in classes:
-        own, asked = train[data["train_labels"] == label], np.flatnonzero(predicted == label)
-        for block in np.array_split(asked, len(asked) // 500 + 1):
-            scores[block] = (test[block] @ own.T).max(axis=1)
-    return predicted, scores
-
-
-def evaluate(data: dict[str, np.ndarray]) -> libmr.Report:
+def fit_all(data: dict[str, np.ndarray]) -> dict[str, libmr.Detector]:
+    head = (data["head_weight"], data["head_bias"]) if "head_weight" in data else None
     logits, features, labels = (data[f"train_{part}"] for part in ("logits", "features", "labels"))
-    detectors = {
+    methods = libmr.baselines.standard(head).items()
+    return {
+        "MaxSoftmax": libmr.MaxSoftmax().fit(logits, labels),
+        **{name: method.fit(logits, labels, features) for name, method in methods},
+        "OpenMax, published": libmr.OpenMax(offset=0, threshold=0.0).fit(logits, labels),
         "OpenMax": libmr.OpenMax().fit(logits, labels),
-        "OpenMax, features": libmr.OpenMax(revise="probabilities").fit(logits, labels, features),
         "EVM": libmr.EVM().fit(features, labels),
-        "nearest neighbour": nearest_neighbour(data),
+        "EmbeddingRecognizer": libmr.EmbeddingRecognizer().fit(features, labels),
         "MetaRecognizer": libmr.MetaRecognizer().fit(logits, labels, features),
     }
-    return libmr.compare(detectors, data["test_logits"], data["test_labels"], data["test_features"])
+
+
+def print_table(title: str, rows: dict[str, list[float]], form: str) -> None:
+    print_header(title, *(str(i + 1) for i in range(len(next(iter(rows.values()))))), "mean")
+    for name, figures in rows.items():
+        print_row(name, *map(form.format, [*figures, np.mean(figures)]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
-    ratios: dict[str, list[float]] = {}
-    for path in parser.parse_args().files:
-        report = evaluate(dict(np.load(path)))
-        print(f"{path.stem}\n{report}\n")
+    warnings.simplefilter("ignore", libmr.FitWarning)
+    losses, fprs, rates, network = (defaultdict(list) for _ in range(4))
+    for number, path in enumerate(parser.parse_args().files, 1):
+        print(number, path.stem, flush=True)
+        data = dict(np.load(path))
+        test, known = (
+            {p: data[f"test_{p}"] for p in ("logits", "features")},
+            data["test_labels"] >= 0,
+        )
+        detectors = fit_all(data)
+        report = libmr.compare(detectors, test["logits"], data["test_labels"], test["features"])
         # Against the network's accuracy, so that a detector pays for any class it gets wrong.
         accuracy = report["MaxSoftmax"]["accuracy"]
-        losses = {name: max(accuracy - r["OSCR area"], 1e-9) for name, r in report.results.items()}
-        for name, loss in losses.items():
-            ratios.setdefault(name, []).append(loss / losses["MaxSoftmax"])
-    print("Open-set loss (accuracy - OSCR area) over softmax's: each file, then geometric mean")
-    for name, each in ratios.items():
-        print(f"{name:18}", *(f"{ratio:5.2f}" for ratio in each), f"| {geometric_mean(each):.3f}")
+        softmax_loss = max(accuracy - report["MaxSoftmax"]["OSCR area"], 1e-9)
+        network["accuracy"].append(100 * accuracy)
+        network["softmax's loss"].append(100 * softmax_loss)
+        for name, detector in detectors.items():
+            losses[name].append((accuracy - report[name]["OSCR area"]) / softmax_loss)
+            fprs[name].append(100 * report[name]["FPR at 95% TPR"])
+            if name not in libmr.baselines.__all__:
+                answers = detector.predict(*(test[part][known] for part in detector.inputs_))
+                rates[name].append(100 * np.mean(answers == -1))
+    print_table("the network, %", network, "{:.0f}")
+    print_table("open-set loss, over softmax's", losses, "{:.2f}")
+    print_table("FPR at 95% TPR, %", fprs, "{:.0f}")
+    print_table("known rows rejected by default, %", rates, "{:.1f}")
 
 
 if __name__ == "__main__":

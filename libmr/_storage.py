@@ -37,14 +37,14 @@ def write(path: FilePath, arrays: Mapping[str, Any]) -> None:
     """Writes the arrays with a list of their checksums, so that none can go missing unnoticed."""
     checksums = json.dumps({name: _checksum(array) for name, array in arrays.items()})
     arrays = {**arrays, "checksums": np.array(checksums.encode())}
-    if isinstance(path, str | bytes | os.PathLike):
-        _replace_file(path, arrays)
-    else:
-        np.savez(path, **arrays)
+    write_atomically(path, lambda file: np.savez(file, **arrays))
 
 
-def _replace_file(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> None:
+def write_atomically(path: FilePath, fill: Callable[[IO[bytes]], object]) -> None:
     """Replaces the file in one step, so that a save that fails leaves the old one."""
+    if not isinstance(path, str | bytes | os.PathLike):
+        fill(path)
+        return
     target = os.path.realpath(os.fsdecode(path))
     if os.path.exists(target) and not os.path.isfile(target):
         raise OSError(f"cannot save to {os.fsdecode(path)!r}: it is not a regular file")
@@ -58,7 +58,7 @@ def _replace_file(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> No
         with open(draft, "xb") as file:
             with suppress(FileNotFoundError):
                 os.chmod(draft, os.stat(target).st_mode)
-            np.savez(file, **arrays)
+            fill(file)
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from . import _storage
+from . import _storage, baselines, detectors  # noqa: F401  (they define the classes to find)
 from ._detector.base import Detector
 from ._detector.saving import find_class
 from .mr import MR
@@ -28,8 +28,6 @@ def load(path: _storage.FilePath) -> Any:
     >>> libmr.load("tail.npz").small_score
     30.0
     """
-    from . import baselines  # noqa: F401  (defines the standard methods)
-
     with _storage.opened(path) as stored:
         if stored.kind in _TAILS and "module" not in stored:
             return _TAILS[stored.kind]._restore(stored)

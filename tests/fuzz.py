@@ -105,6 +105,8 @@ def detectors(rng):
             libmr.OpenMax(tailsize, length(rng, 50), pick(rng, [distance, "eucos"]), **revision),
             libmr.EVM(tailsize, distance, cover_threshold=pick(rng, [None, 0.5, 1])),
             libmr.MetaRecognizer(1 + length(rng, 400)),
+            libmr.EmbeddingRecognizer(),
+            pick(rng, list(libmr.baselines.standard().values())),
         ],
     )
     crops = pick(rng, [(), (), (length(rng, 3),)]) if detector.takes_crops else ()
@@ -129,7 +131,7 @@ def detectors(rng):
         test = pick(rng, [train, draw(length(rng, min(n, 80)))])
     try:
         detector.fit(train[0], y, *train[1:])
-    except libmr.FitError:  # constant data
+    except libmr.FitError:  # constant data, or logits that no linear layer gives
         return False
     scores = detector.score_samples(*test)
     assert not np.isnan(scores).any()

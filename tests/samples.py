@@ -66,7 +66,8 @@ DETECTORS = {
     "MetaRecognizer": libmr.MetaRecognizer,
     "EmbeddingRecognizer": libmr.EmbeddingRecognizer,
 }
-EVERY_DETECTOR = DETECTORS | {"Lead": Lead, "Closeness": Closeness}
+BASELINES = {name: type(method) for name, method in libmr.baselines.standard().items()}
+EVERY_DETECTOR = DETECTORS | BASELINES | {"Lead": Lead, "Closeness": Closeness}
 
 
 def inputs(kind, data):

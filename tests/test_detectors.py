@@ -15,7 +15,7 @@ from samples import DETECTORS, EVERY_DETECTOR, fitted, inputs, network, rejectin
 
 import libmr
 from libmr import NotFittedError
-from libmr._detector.model import convert_state, in_width
+from libmr._detector.model import convert_state, define, in_width
 
 TRAIN, TEST = network(), network(300, seed=1, unknown=0.3)
 
@@ -94,7 +94,7 @@ def test_the_native_path_follows_the_definition(kind):
     state = convert_state(model.derived_state(), lambda a: xp.asarray(in_width(a, np.dtype(float))))
     rows = libmr.Rows(**{name: xp.asarray(a) for name, a in zip(detector.inputs_, test)})
     with np.errstate(all="ignore"):
-        found = model.define(xp, state, rows)
+        found = define(model.method, xp, state, rows)
     assert_array_equal(np.asarray(found.best), detector.predict(*test, reject=False))
     assert_allclose(np.asarray(found.scores), detector.score_samples(*test), rtol=1e-6, atol=1e-6)
     if kind in DETECTORS:

@@ -10,8 +10,9 @@ from .._arrays import FLOAT64, INDEX, Array, ArrayLike, as_reals, frozen, result
 from ..errors import NotFittedError
 from . import saving, training
 from .calibration import Calibration, Request
-from .contract import Assessment, Contract, Rule
+from .contract import Assessment, Contract, Rule, State
 from .estimator import Estimator, refuse_column_readers
+from .export import Predictor, as_float_type, export_state
 from .held_out import spread_sample
 from .layout import Layout
 from .model import Model, rejections
@@ -286,7 +287,7 @@ class Detector(Estimator, Contract):
         [19.3, 29.3]
         """
         model = self._fitted
-        return model.report(model.layout.read(self, X, features), _scores, FLOAT64)
+        return model.scores(model.layout.read(self, X, features))
 
     def p_values(self, X: ArrayLike, features: ArrayLike | None = None) -> Array:
         """Each row's conformal p-value, from the rows that ``calibrate`` was given.
@@ -387,6 +388,40 @@ class Detector(Estimator, Contract):
         params |= {k: v for k, v in self.get_params().items() if k == "threshold"}
         _storage.write(path, saving.model_arrays(model) | saving.param_arrays(params))
 
+    def _exported(self, dtype: Any) -> tuple[Predictor, State, Any]:
+        """The function that an exporter traces, its state, and the threshold."""
+        model = self._fitted
+        if self._overrides_scores() or type(self).predict is not Detector.predict:
+            raise TypeError(
+                f"{type(self).__name__} overrides score_samples or predict, which run only on "
+                "NumPy; to export it, override score_rows instead"
+            )
+        rule = self._rule(model)
+        predictor = Predictor(model.method, model.layout, rule.heeds_unknown_wins)
+        return predictor, export_state(model, rule, as_float_type(dtype)), rule.threshold
+
+    def to_onnx(self, path: _storage.FilePath, *, dtype: Any = "float32") -> None:
+        """Writes ``predict`` as an ONNX graph with a free batch size. It needs ``libmr[onnx]``.
+
+        The inputs are ``logits`` and ``features``, as in ``inputs_``. The outputs are ``index``,
+        the place in ``classes_`` or -1, and ``score``. A row that is not finite gives -1. The
+        metadata holds ``classes``, ``unknown_label`` and ``threshold``, as JSON.
+
+        Parameters
+        ----------
+        path : a path, or a binary file
+        dtype : "float32" or "float64"
+            The type of the inputs and the score.
+
+        Examples
+        --------
+        >>> logits, y, features = libmr.toy_activations()
+        >>> libmr.OpenMax().fit(logits, y).to_onnx("detector.onnx")
+        """
+        from .._onnx import write_graph
+
+        write_graph(path, *self._exported(dtype), as_float_type(dtype))
+
     @classmethod
     def _restore(cls, stored: _storage.Stored) -> Self:
         params = saving.restore_params(stored)
@@ -416,7 +451,3 @@ class Detector(Estimator, Contract):
         if arrays is not None:
             stored = _storage.Stored.from_arrays(arrays)
             self._model = saving.restore_model(self._with_settings(settings), stored)
-
-
-def _scores(found: Assessment) -> Array:
-    return found.scores

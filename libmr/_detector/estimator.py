@@ -11,6 +11,7 @@ PASSING_THROUGH = (
     "sklearn.model_selection._search",
     "sklearn.frozen",
     "sklearn.utils.estimator_checks",
+    "sklearn.utils._param_validation",
     "sklearn.utils._testing",
 )
 

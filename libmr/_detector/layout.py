@@ -116,7 +116,7 @@ class Layout:
             kind, mask = stored.take("logit_kind", "U", ()), stored.take_finite("mask", (2,))
             scale = LogitScale(str(kind), *mask.tolist())
             _storage.require(
-                scale.kind in KINDS and scale.mask_level < 0 < scale.mask_depth, "mask"
+                scale.kind in KINDS and scale.mask_level < 0 < scale.mask_depth < 1e30, "mask"
             )
         unknown = stored.take("unknown_label", "iU", ()).item()
         return cls(

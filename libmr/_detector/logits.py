@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .._arrays import FLOAT64, Array, dense, lossless_type
-from .._math import Namespace, Tensor
+from .._math import Namespace, Tensor, numpy_namespace
 from .._math.ranges import if_in_range, in_safe_width
 
 KINDS = ("logits", "probabilities", "unchecked")
@@ -66,7 +66,7 @@ class LogitScale(NamedTuple):
                 depth = depths[~masked].max(initial=0) + math.log(2)
             else:
                 depth = np.median(depths.sum(axis=1)) / max(sample.shape[1] - 1, 1)
-        return cls(kind, level, float(depth) if 0 < depth < 1e100 else 1.0)
+        return cls(kind, level, float(depth) if 0 < depth < 1e30 else 1.0)
 
     def check_query(self, logits: Array) -> None:
         """Refuses rows of another kind than the fit's."""
@@ -95,15 +95,14 @@ class LogitScale(NamedTuple):
         masked = (logits <= self.mask_level) & (logits < top + MASK_LEVEL / 2)
         losers = xp.sum(xp.astype(~masked, logits.dtype), axis=-1, keepdims=True) - 1
         depths = xp.sum(xp.where(masked, 0.0, top - logits), axis=-1, keepdims=True)
-        depth = xp.clip(depths / xp.clip(losers, 1.0, None), self.mask_depth, None)
+        depth = xp.clip(depths / xp.clip(losers, 1.0, None), self.mask_depth, 1e30)
         return xp.where(masked, top - depth, logits), masked
 
     def clean(self, block: Array) -> tuple[Array, Array | None]:
         """``convert`` in a safe float width, with None if no class is masked."""
         if self.kind != "probabilities" and (plain := if_in_range(block, -MASK_LEVEL)) is not None:
             return plain, None
-        from array_api_compat import numpy as xp
-
+        xp = numpy_namespace()
         with np.errstate(all="ignore"):
             outputs = dense(block, lossless_type(block))
             logits, masked = self.convert(xp, outputs)

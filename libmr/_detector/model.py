@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import FLOAT32, FLOAT64, Array, DType, frozen
-from .._math import Namespace, Tensor
+from .._math import Namespace, Tensor, numpy_namespace
 from .calibration import Calibration
 from .contract import Assessment, Contract, Kernel, Rule, State, defined_below
 from .layout import Layout
@@ -38,6 +38,16 @@ def in_width(array: Array, dtype: DType) -> Array:
         return array.astype(wanted, copy=False)
 
 
+def define(method: Contract, xp: Namespace, state: State, rows: Rows) -> Assessment:
+    """The detector's definition, on any library's arrays."""
+    found, cls = Assessment(*method.assess_rows(xp, state, rows)), type(method)
+    if cls.assess_rows is not Contract.assess_rows and defined_below(
+        cls, "score_rows", "assess_rows"
+    ):
+        return found._replace(scores=method.score_rows(xp, state, rows))
+    return found
+
+
 def rejections(xp: Namespace, found: Assessment, rule: Rule) -> Tensor:
     threshold = rule.threshold
     if getattr(threshold, "ndim", 0):
@@ -61,10 +71,9 @@ class Model:
             "length": method.block_length(self.state),
             "threaded": method.threaded,
         }
-        # A subclass's own scoring overrides the ways in which its parent scores.
         cls = type(method)
         self.chooses_class = cls.assess_rows is not Contract.assess_rows
-        self.has_own_scores = defined_below(cls, "score_rows", "assess_rows")
+        # A subclass's own scoring overrides its parent's kernel.
         hooks = ("score_rows", "assess_rows", "probability_rows", "derive_state")
         self.trusts_kernel = not any(defined_below(cls, hook, "native_kernel") for hook in hooks)
         self._states: dict[DType, State] = {}
@@ -89,22 +98,20 @@ class Model:
             self._states[dtype] = convert_state(self.derived_state(), lambda a: in_width(a, dtype))
         return self._states[dtype]
 
-    def define(self, xp: Namespace, state: State, rows: Rows) -> Assessment:
-        """The detector's definition, on any library's arrays."""
-        found = Assessment(*self.method.assess_rows(xp, state, rows))
-        if self.has_own_scores and self.chooses_class:
-            return found._replace(scores=self.method.score_rows(xp, state, rows))
-        return found
-
-    def _by_definition(self, rows: Rows, proba: Array | None, start: int) -> Assessment:
-        from array_api_compat import numpy as xp
-
+    def _by_definition(
+        self, rows: Rows, proba: Array | None, start: int, classes_needed: bool
+    ) -> Assessment:
+        xp = numpy_namespace()
         rows, name = in_one_width(rows), type(self.method).__name__
         dtype, count = leading(rows).dtype, len(leading(rows))
         with np.errstate(all="ignore"):
-            found = self.define(xp, self.state_in(dtype), rows)
+            state = self.state_in(dtype)
+            if classes_needed or self.chooses_class:
+                found = define(self.method, xp, state, rows)
+            else:
+                found = Assessment(None, self.method.score_rows(xp, state, rows))
             if proba is not None:
-                proba[...] = self.method.probability_rows(xp, self.state_in(dtype), rows)
+                proba[...] = self.method.probability_rows(xp, state, rows)
         if np.shape(found.scores) != (count,):
             raise ValueError(
                 f"{name}.score_rows gave shape {np.shape(found.scores)} for {count} rows; "
@@ -115,7 +122,7 @@ class Model:
         if np.isfinite(found.scores).all():
             return found
         if dtype == FLOAT32:
-            return self._by_definition(widened(rows), proba, start)
+            return self._by_definition(widened(rows), proba, start, classes_needed)
         if (undefined := np.isnan(found.scores)).any():
             raise ValueError(f"{name} scores row {start + undefined.argmax()} as NaN")
         return found
@@ -125,21 +132,31 @@ class Model:
             self.layout.scale.check_query(block.logits)
         return block if self.kernel is None else as_floats(block, self.kernel.float_type)
 
-    def assess(self, block: Rows, start: int = 0, proba: Array | None = None) -> Assessment:
+    def assess(
+        self, block: Rows, start: int = 0, proba: Array | None = None, classes_needed: bool = True
+    ) -> Assessment:
         """Checks and scores a block that begins at row ``start``, and fills ``proba`` if given."""
         block, kernel, scale = self._prepared(block), self._scoring_kernel, self.layout.scale
         plain = scale.kind != "probabilities"
         if kernel and kernel.checks_rows and plain and (found := kernel.assess(block, proba)):
             return found
         rows, masked = clean(block, scale, start)
-        found = (kernel and kernel.assess(rows, proba)) or self._by_definition(rows, proba, start)
-        if masked is None:
+        found = (kernel and kernel.assess(rows, proba)) or self._by_definition(
+            rows, proba, start, classes_needed
+        )
+        if masked is None or not classes_needed:
             return found
         if proba is not None:
             proba[:, :-1][_masked_classes(np, masked)] = 0
             proba[~proba.any(axis=1), -1] = 1
             proba /= proba.sum(axis=1, keepdims=True)
         return without_masked(np, found, rows, masked)
+
+    def scores(self, rows: Rows) -> Array:
+        def work(out: Array, block: Rows, start: int) -> None:
+            out[...] = self.assess(block, start, classes_needed=False).scores
+
+        return self.map(work, rows, FLOAT64)
 
     def source(self, rows: Rows) -> Source:
         return Source(rows.logits, rows.features, self.layout.scale)

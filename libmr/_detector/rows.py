@@ -191,13 +191,17 @@ class Source:
         spread: Spread = "none",
         transform: Callable[[Array], Array] = np.asarray,
     ) -> ClassStatistics:
-        """The statistics of ``transform(features)``, without the rows whose code is negative."""
-        width = self.features.shape[-1]
+        """The statistics of ``transform(features)``, or of the logits if there are no features.
+
+        Rows whose code is negative are left out.
+        """
+        vectors = self if self.features is None else self.only_features()
+        width = leading(vectors).shape[-1]
         require_memory(64 * width * (classes + width * (spread == "pooled")), "class statistics")
         # Each block makes a table of means, and must outweigh it.
         least = _blocks.tiles.BLOCK // width + 1
-        return self.only_features().reduce(
-            lambda rows, own: ClassStatistics.of(transform(rows.features), own, classes, spread),
+        return vectors.reduce(
+            lambda rows, own: ClassStatistics.of(transform(leading(rows)), own, classes, spread),
             ClassStatistics.merge,
             codes,
             length=min(max(least, 16 * classes, 4 * width * (spread == "pooled")), 32 * least),

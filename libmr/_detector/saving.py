@@ -8,9 +8,10 @@ import numpy as np
 
 from .. import _storage
 from .._arrays import Array, as_array
+from .._math import numpy_namespace
 from .calibration import Calibration
 from .layout import Layout
-from .model import Model
+from .model import Model, define
 from .rows import Rows
 
 STATE, PARAMS = "state.", "params."
@@ -47,12 +48,11 @@ def check_by_scoring(model: Model) -> None:
     sizes = [np.prod(shape, dtype=float) for shape in shapes if shape]
     if model.kernel is not None or max(sizes) > stored_values + (1 << 20):
         return  # read_state has checked it, or the file names a row too large to make up
-    from array_api_compat import numpy as xp
-
+    xp = numpy_namespace()
     rows = Rows(*[None if shape is None else np.ones((1, *shape)) for shape in shapes])
     try:
         with np.errstate(all="ignore"):
-            found = model.define(xp, model.state_in(np.dtype(float)), rows)
+            found = define(model.method, xp, model.state_in(np.dtype(float)), rows)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         _storage.require(False, f"{type(model.method).__name__} cannot score with it ({error!r})")
     _storage.require(np.shape(found.scores) == (1,), "its arrays have the wrong shapes")

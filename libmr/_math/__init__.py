@@ -4,8 +4,32 @@ A function that takes ``xp`` is written on the array API, so NumPy, PyTorch and 
 Some hand NumPy arrays to a C kernel instead, and a test holds each kernel to its definition.
 """
 
+from functools import cache
+from types import ModuleType, SimpleNamespace
 from typing import Any, TypeAlias
+
+import numpy as np
 
 # An array API namespace, and one of its arrays.
 Namespace: TypeAlias = Any
 Tensor: TypeAlias = Any
+
+
+def extended(xp: ModuleType, **functions: Any) -> Namespace:
+    """The namespace with these functions added or replaced."""
+    return SimpleNamespace(**vars(xp) | functions)
+
+
+@cache
+def numpy_namespace() -> Namespace:
+    """NumPy as the standard has it, whatever its version."""
+    from array_api_compat import numpy as standard
+
+    return extended(standard, clip=_clip)
+
+
+def _clip(x: Tensor, /, min: Any = None, max: Any = None) -> Tensor:
+    """Several times faster on small arrays than the wrapper's, which broadcasts its bounds."""
+    if min is not None:
+        x = np.maximum(x, min, dtype=x.dtype)
+    return x if max is None else np.minimum(x, max, dtype=x.dtype)

@@ -3,7 +3,7 @@
 Blocks, threads, Dask chunks and later batches each make their own, and merge them in order.
 """
 
-from typing import Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,18 @@ def class_sizes(codes: Array, classes: int) -> Array:
     return np.bincount(codes + 1, minlength=classes + 1)[1:]
 
 
+def correct_codes(predicted: Array, codes: Array, classes: int) -> tuple[Array, Array]:
+    """The codes with -1 for misclassified rows, and which classes have no other rows.
+
+    Such a class keeps all its rows.
+    """
+    correct = np.where(predicted == codes, codes, -1)
+    never_right = class_sizes(correct, classes) == 0
+    return np.where(
+        never_right[codes], codes, correct
+    ) if never_right.any() else correct, never_right
+
+
 def _class_sums(vectors: Array, codes: Array, classes: int) -> Array:
     sums = np.zeros((classes, vectors.shape[1]))
     _core.add_class_sums(vectors, codes, sums)
@@ -28,8 +40,8 @@ def _class_sums(vectors: Array, codes: Array, classes: int) -> Array:
 class ClassStatistics(NamedTuple):
     counts: Array  # (C,)
     means: Array  # (C, d), and 0 for a class with no rows
-    # Sums of products of offsets: (d, d) if "pooled", (C, d) if "diagonal".
-    scatter: Array | None
+    # Sums of products of offsets: (d, d) if "pooled", (C, d) if "diagonal", and else None.
+    scatter: Any
     spread: Spread
 
     @classmethod

@@ -33,3 +33,10 @@ def unit_length(xp: Namespace, rows: Tensor) -> Tensor:
         if units is not None:
             return units
     return ratio(xp, rows, lengths(xp, rows)[:, None])
+
+
+def row_products(xp: Namespace, a: Tensor, b: Tensor) -> Tensor:
+    """The dot product of each row of ``a`` with that of ``b``."""
+    if isinstance(a, np.ndarray):
+        return np.einsum("ij,ij->i", a, b)
+    return xp.sum(a * b, axis=1)

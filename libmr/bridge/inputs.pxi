@@ -1,5 +1,8 @@
 # Short ways from lists and arrays to the buffers that kernels take.
 
+cimport cython
+
+
 cdef bint is_small_and_plain(object x) noexcept:
     return (
         cnp.PyArray_CheckExact(x)
@@ -9,6 +12,7 @@ cdef bint is_small_and_plain(object x) noexcept:
     )
 
 
+@cython.boundscheck(True)  # without the GIL, another thread may change the list
 cdef bint read_floats(list items, double *out, idx n, bint any_width) except -1:
     cdef idx i
     if len(items) != n:
@@ -24,6 +28,7 @@ cdef bint read_floats(list items, double *out, idx n, bint any_width) except -1:
     return True
 
 
+@cython.boundscheck(True)
 cpdef cnp.ndarray array_of_floats(object values, bint any_width=False):
     """A list, or list of lists, of floats, ten times faster than NumPy reads it; else None."""
     if type(values) is not list:
@@ -39,7 +44,8 @@ cpdef cnp.ndarray array_of_floats(object values, bint any_width=False):
     rows = empty(cnp.NPY_DOUBLE, n, width)
     cdef double *out = doubles(rows)
     for i in range(n):
-        if type(items[i]) is not list or not read_floats(items[i], out + i * width, width, False):
+        item = items[i]
+        if type(item) is not list or not read_floats(item, out + i * width, width, False):
             return None
     return rows
 

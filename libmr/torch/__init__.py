@@ -1,5 +1,6 @@
 """Between PyTorch networks and detectors. Importing this imports PyTorch."""
 
 from ._activations import Activations, activations
+from ._module import to_module
 
-__all__ = ["Activations", "activations"]
+__all__ = ["Activations", "activations", "to_module"]

@@ -12,9 +12,10 @@ from ..._detector.held_out import held_out_threshold, spread_sample
 from ..._detector.model import Model
 from ..._detector.rows import Rows, Source
 from ..._math import Namespace, Tensor
+from ..._math.class_tails import ClassTails
 from ..._math.hazard import hazard_terms
 from ..._math.softmax import log_softmax
-from ..._math.statistics import class_sizes
+from ..._math.statistics import class_sizes, correct_codes
 from ...fitting import as_tailsize, as_translate
 from ...weibull import Weibull, take_records
 from ..softmax import log_odds_of
@@ -143,7 +144,7 @@ class OpenMax(Detector):
         tailsize, translate = as_tailsize(self.tailsize), as_translate(self.translate)
         usable, never_right = codes, np.zeros(len(classes), bool)
         if self.correct_only:
-            usable, never_right = training.correct_codes(rows.predicted, codes, len(classes))
+            usable, never_right = correct_codes(rows.predicted, codes, len(classes))
         sizes = class_sizes(usable, len(classes))
         if rows.features is None:
             vectors, shift = rows, (len(state["rank_weights"]) * state["levelled"], state["offset"])
@@ -153,7 +154,7 @@ class OpenMax(Detector):
         mix = state["distance_weights"]
         distances = training.own_distances(vectors, usable, state["means"], levels, mix)
 
-        tails = training.Tails(distances, usable, sizes, tailsize)
+        tails = ClassTails(distances, usable, sizes, tailsize)
         state["fits"], pooled = tails.fit(translate, np.ones(len(classes)))
         training.warn_of_fallbacks(classes[never_right], classes[pooled])
         # A row pulls its own mean closer. From the mean of the others it is n / (n - 1) times as
@@ -169,7 +170,7 @@ class OpenMax(Detector):
         known = np.flatnonzero(codes >= 0)
         chosen = known[spread_sample(len(known), HELD_OUT_ROWS)]
         plain = Model(OpenMax(), self._fitted_layout.without_conversion(), state)
-        scores = plain.report(rows.fetch(chosen), lambda found: found.scores, FLOAT64)
+        scores = plain.scores(rows.fetch(chosen))
         sizes = class_sizes(codes, len(self.classes_))[codes[chosen]]
         return held_out_threshold(scores, sizes, HELD_OUT_REJECTION)
 

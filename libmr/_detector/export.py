@@ -1,0 +1,70 @@
+"""``predict`` as one pure function on the array API, for PyTorch and ONNX to run."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays import FLOAT64, Array, DType, as_choice
+from .._math import Namespace, Tensor
+from .contract import Contract, Rule, State
+from .layout import Layout
+from .model import Model, convert_state, define, in_width, rejections, without_masked
+from .rows import Rows
+
+# The state's entry for the rejection threshold.
+THRESHOLD = "rejection threshold"
+
+
+def as_float_type(dtype: Any) -> DType:
+    name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+    return np.dtype(as_choice(name, "dtype", ("float32", "float64")))
+
+
+def export_state(model: Model, rule: Rule, dtype: DType) -> State:
+    """The derived state and the threshold, as NumPy arrays of this float width."""
+
+    def convert(array: Array) -> Array:
+        narrow = in_width(array, dtype)
+        if np.isinf(narrow).sum() > np.isinf(array).sum():
+            raise ValueError("the detector's values overflow float32; export with dtype float64")
+        return np.array(narrow, order="C")
+
+    # Rows that tie with the threshold are accepted, and must still be after rounding.
+    threshold = np.asarray(rule.threshold, FLOAT64)
+    threshold = threshold * (1 - 64 * np.finfo(dtype).eps.item() * np.sign(threshold))
+    return convert_state({**model.derived_state(), THRESHOLD: threshold}, convert)
+
+
+class Predictor(NamedTuple):
+    method: Contract
+    layout: Layout
+    heeds_unknown_wins: bool
+
+    def __call__(self, xp: Namespace, state: State, rows: Rows) -> tuple[Tensor, Tensor]:
+        """Each row's place in the classes or -1, and its score.
+
+        A graph cannot raise, so a row that is not finite is unknown, with the score -inf.
+        """
+        logits, features = rows
+        masked = None
+        if logits is not None:
+            logits, masked = self.layout.scale.convert(xp, logits)
+        parts = [part for part in (logits, features) if part is not None]
+        sizes = sum(xp.sum(xp.abs(part), axis=tuple(range(1, part.ndim))) for part in parts)
+        usable: Tensor = sizes < math.inf
+
+        def cleaned(part: Tensor) -> Tensor:
+            if part is None:
+                return None
+            return xp.where(usable[(slice(None),) + (None,) * (part.ndim - 1)], part, 1.0)
+
+        rows = Rows(cleaned(logits), cleaned(features))
+        found = define(self.method, xp, state, rows)
+        if masked is not None:
+            found = without_masked(xp, found, rows, masked)
+        usable = usable & ~xp.isnan(found.scores)
+        rejected = rejections(xp, found, Rule(state[THRESHOLD], self.heeds_unknown_wins))
+        return xp.where(usable & ~rejected, found.best, -1), xp.where(
+            usable, found.scores, -math.inf
+        )

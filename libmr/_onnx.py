@@ -1,0 +1,59 @@
+"""Traces a detector's array-API definition into an ONNX graph."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from . import __version__, _storage
+from ._arrays import DType
+from ._detector.contract import State
+from ._detector.export import Predictor
+from ._detector.rows import Rows
+from ._math import extended
+
+try:
+    import ndonnx
+    from spox.opset.ai.onnx import v21 as operators
+except ModuleNotFoundError:
+    raise ModuleNotFoundError("to_onnx needs ndonnx: pip install ndonnx") from None
+
+# Protocol Buffers cannot hold more.
+LARGEST_FILE = 2**31 - 2**24
+
+
+def _top_k(rows: Any, k: int) -> tuple[Any, Any]:
+    values, places = operators.top_k(rows.unwrap_spox(), operators.const([k]), axis=1)
+    return ndonnx.asarray(values), ndonnx.asarray(places)
+
+
+def write_graph(
+    path: _storage.FilePath, predictor: Predictor, state: State, threshold: Any, dtype: DType
+) -> None:
+    arrays = {name: value for name, value in state.items() if isinstance(value, np.ndarray)}
+    if (size := sum(array.nbytes for array in arrays.values())) > LARGEST_FILE:
+        raise ValueError(f"an ONNX file holds 2 GB, but this detector has {size / 1e9:.1f} GB")
+    layout = predictor.layout
+    inputs = {
+        name: ndonnx.argument(shape=("batch", *(shape or ())), dtype=ndonnx.from_numpy_dtype(dtype))
+        for name, shape in zip(layout.inputs, (layout.row_shape, layout.feature_shape))
+    }
+    constants = {name: ndonnx.asarray(array) for name, array in arrays.items()}
+    index, score = predictor(
+        extended(ndonnx, select_top_k=_top_k), {**state, **constants}, Rows(**inputs)
+    )
+
+    graph = ndonnx.build(inputs, {"index": index, "score": score})
+    graph.producer_name, graph.producer_version = "libmr", __version__
+    for output in graph.graph.output:
+        output.type.tensor_type.shape.dim[0].dim_param = "batch"
+    metadata = {
+        "detector": type(predictor.method).__name__,
+        "classes": layout.classes.tolist(),
+        "unknown_label": layout.unknown_label,
+        # JSON has no infinity.
+        "threshold": np.nan_to_num(threshold).tolist(),
+    }
+    for key, value in metadata.items():
+        graph.metadata_props.add(key=key, value=json.dumps(value))
+    _storage.write_atomically(path, lambda file: file.write(graph.SerializeToString()))
