@@ -115,6 +115,15 @@ def test_labels(names, given, label):
     assert classifier.score(TEST_X, names[TEST_Y]) == plain.score(TEST_X, TEST_Y)
 
 
+def test_labels_that_may_or_may_not_be_unknown():
+    signs = np.where(Y > 0, 1, -1)
+    with pytest.raises(libmr.FitError, match="pass another unknown_label"):
+        logistic().fit(X, signs)
+    assert logistic(unknown_label=0).fit(X, signs).classes_.tolist() == [-1, 0, 1]
+    with pytest.raises(ValueError, match="y holds -1 among text"):
+        logistic().fit(X, np.array(["a", "b", "c", "-1"])[Y])
+
+
 @pytest.mark.parametrize("y", [Y, NAMES[Y]], ids=["numbers", "text"])
 def test_scorers_and_cross_val_predict(y):
     scoring = ["accuracy", "f1_macro", "neg_log_loss", "roc_auc_ovr"]

@@ -148,6 +148,11 @@ class OpenSetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         X, labels, groups = indexable(self._check_rows(X, reset=True), labels, groups)
         unknown_label, unknown = find_unknown(labels, self.unknown_label)
         known = np.flatnonzero(~unknown)
+        if unknown.any() and len(np.unique(labels[known])) < 1 + (self.estimator is not None):
+            raise FitError(
+                f"y has too few classes apart from the unknown label, {unknown_label!r}; "
+                "if that is one of your classes, pass another unknown_label"
+            )
 
         final = Pair(self.estimator, self.detector, _safe_indexing(X, known), labels[known])
         held_out = []

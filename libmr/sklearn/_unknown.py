@@ -25,6 +25,11 @@ def _resolve(label: Any, labels: Array) -> int | str:
     if isinstance(label, bool) or not isinstance(label, str | int | np.integer):
         raise ValueError(f"unknown_label must be 'auto', an integer or a string, not {label!r}")
     if _labels.is_text(labels):
+        if label == "auto" and _labels.is_unknown(labels).any():
+            raise ValueError(
+                "y holds -1 among text, where the unknown label is 'unknown'; pass "
+                "unknown_label=-1 if those rows are unknown, and unknown_label='unknown' if not"
+            )
         return "unknown" if label == "auto" else str(label)
     if isinstance(label, str) and label != "auto":
         raise ValueError(f"y holds numbers, so unknown_label must be an integer, not {label!r}")
