@@ -116,3 +116,15 @@ def test_rescaling_is_exact_at_the_limits(dtype, limit):
     rows *= getattr(np.finfo(dtype), limit)
     exponent = -np.frexp(np.abs(rows).max())[1].item()
     assert_array_equal(_scaled(rows, exponent), np.ldexp(rows, exponent), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("per_class", "copies", "cover"), [(3, 1, None), (10, 1, None), (40, 4, None), (200, 1, 0.5)]
+)
+def test_the_default_threshold_holds_its_rate(per_class, copies, cover):
+    """With few rows a class, with augmented copies, and after set cover."""
+    train, fresh = network(30 * per_class, 30, 40), network(3000, 30, 40, seed=1)
+    features = np.tile(train.features, (copies, 1))
+    features += 0.01 * np.random.default_rng(0).normal(size=features.shape)
+    detector = EVM(cover_threshold=cover).fit(features, np.tile(train.y, copies))
+    assert 0.01 < np.mean(detector.predict(fresh.features) == -1) < 0.1

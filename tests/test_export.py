@@ -98,6 +98,12 @@ def test_version_1_models(kind, export):
     assert_same(export(detector), detector, *arrays)
 
 
+@pytest.mark.parametrize("kind", ["OpenMax", "Energy", "MetaRecognizer"])
+def test_classes_masked_in_the_query_alone(kind, export):
+    detector, masked = rejecting(kind), np.where([1, 0, 0, 1, 0], np.float32(-1e4), TEST.logits)
+    assert_same(export(detector), detector, *given(kind, TEST._replace(logits=masked)))
+
+
 def test_the_file_carries_its_classes_and_threshold():
     names = np.array(["ant", "bee", 'c"t', "dög", "eel"])
     detector = fitted("OpenMax", TRAIN._replace(y=names[TRAIN.y])).calibrate(TEST.logits)

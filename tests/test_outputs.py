@@ -77,7 +77,7 @@ def test_a_masked_class_is_never_chosen_and_the_rest_work(kind, mask):
     masked = TEST._replace(logits=np.where(np.arange(8) < 2, mask, TEST.logits).astype("f4"))
     predicted = detector.predict(*inputs(kind, masked))
     assert not np.isin(detector.predict(*inputs(kind, masked), reject=False), [0, 1]).any()
-    assert np.mean((predicted == TEST.y)[TEST.y >= 2]) > 0.85
+    assert np.mean((predicted == TEST.y)[TEST.y >= 2]) > 0.88
     if kind in DETECTORS:
         proba = detector.predict_proba(*inputs(kind, masked))
         assert not proba[:, :2].any()

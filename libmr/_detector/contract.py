@@ -118,6 +118,10 @@ class Contract:
         """The ``sketch`` of training rows that score too well to calibrate on, if any do."""
         return None
 
+    def usual_logits(self, state: State) -> Array | None:
+        """(C, C): each class's mean logits, if a masked class should take its value from them."""
+        return None
+
     def read_state(self, stored: Stored) -> State:
         """The state from a file. Define it to check what a native kernel relies on."""
         return {name: stored.take(name, "fiubU", stored.shape(name)) for name in stored.names()}

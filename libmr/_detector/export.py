@@ -9,11 +9,12 @@ from .._arrays import FLOAT64, Array, DType, as_choice
 from .._math import Namespace, Tensor
 from .contract import Contract, Rule, State
 from .layout import Layout
+from .logits import impute
 from .model import Model, convert_state, define, in_width, rejections, without_masked
 from .rows import Rows
 
-# The state's entry for the rejection threshold.
-THRESHOLD = "rejection threshold"
+# Entries that an export adds to the detector's own state.
+THRESHOLD, USUAL = "rejection threshold", "usual logits"
 
 
 def as_float_type(dtype: Any) -> DType:
@@ -33,7 +34,9 @@ def export_state(model: Model, rule: Rule, dtype: DType) -> State:
     # Rows that tie with the threshold are accepted, and must still be after rounding.
     threshold = np.asarray(rule.threshold, FLOAT64)
     threshold = threshold * (1 - 64 * np.finfo(dtype).eps.item() * np.sign(threshold))
-    return convert_state({**model.derived_state(), THRESHOLD: threshold}, convert)
+    return convert_state(
+        {**model.derived_state(), THRESHOLD: threshold, USUAL: model.usual_logits()}, convert
+    )
 
 
 class Predictor(NamedTuple):
@@ -50,6 +53,8 @@ class Predictor(NamedTuple):
         masked = None
         if logits is not None:
             logits, masked = self.layout.scale.convert(xp, logits)
+            if state[USUAL] is not None:
+                logits = impute(xp, logits, masked, state[USUAL])
         parts = [part for part in (logits, features) if part is not None]
         sizes = sum(xp.sum(xp.abs(part), axis=tuple(range(1, part.ndim))) for part in parts)
         usable: Tensor = sizes < math.inf

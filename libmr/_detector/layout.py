@@ -113,8 +113,8 @@ class Layout:
         )
         scale = LogitScale()
         if stored.version > 1:
-            kind, mask = stored.take("logit_kind", "U", ()), stored.take_finite("mask", (2,))
-            scale = LogitScale(str(kind), *mask.tolist())
+            kind, mask = stored.take("logit_kind", "U", ()), stored.take_finite("mask", (3,))
+            scale = LogitScale(str(kind), float(mask[0]), float(mask[1]), bool(mask[2]))
             _storage.require(
                 scale.kind in KINDS and scale.mask_level < 0 < scale.mask_depth < 1e30, "mask"
             )

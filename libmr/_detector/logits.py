@@ -46,6 +46,8 @@ class LogitScale(NamedTuple):
     mask_level: float = -1e30
     # A masked class is given a logit at least this far under the top one.
     mask_depth: float = 10.0
+    # Whether the training rows had masks too, as the zeros of a forest's probabilities are.
+    masked_in_fit: bool = False
 
     @classmethod
     def of(cls, logits: Array) -> Self:
@@ -66,7 +68,7 @@ class LogitScale(NamedTuple):
                 depth = depths[~masked].max(initial=0) + math.log(2)
             else:
                 depth = np.median(depths.sum(axis=1)) / max(sample.shape[1] - 1, 1)
-        return cls(kind, level, float(depth) if 0 < depth < 1e30 else 1.0)
+        return cls(kind, level, float(depth) if 0 < depth < 1e30 else 1.0, bool(masked.any()))
 
     def check_query(self, logits: Array) -> None:
         """Refuses rows of another kind than the fit's."""
@@ -107,3 +109,16 @@ class LogitScale(NamedTuple):
             outputs = dense(block, lossless_type(block))
             logits, masked = self.convert(xp, outputs)
         return in_safe_width(logits), masked if masked.any() else None
+
+
+def impute(xp: Namespace, logits: Tensor, masked: Tensor, usual: Tensor) -> Tensor:
+    """Gives masked classes the logits that they usually have when the row's best class wins.
+
+    ``usual`` is (C, C), with the mean logits of each class's rows.
+    """
+    expected = xp.take(usual, xp.argmax(logits, axis=1), axis=0)
+    given = xp.astype(~masked, logits.dtype)
+    offset = xp.sum((logits - expected) * given, axis=1) / xp.sum(given, axis=1)
+    top = xp.max(logits, axis=1, keepdims=True)
+    ceiling = top - 0.1 * (top - xp.min(logits, axis=1, keepdims=True))
+    return xp.where(masked, xp.minimum(expected + offset[:, None], ceiling), logits)

@@ -11,6 +11,7 @@ from .._math import Namespace, Tensor, numpy_namespace
 from .calibration import Calibration
 from .contract import Assessment, Contract, Kernel, Rule, State, defined_below
 from .layout import Layout
+from .logits import impute
 from .rows import Rows, Source, as_floats, clean, in_one_width, leading, widened
 
 # Cutting so few rows into blocks would take longer than scoring them.
@@ -92,6 +93,10 @@ class Model:
         kept = {name: value for name, value in self.state.items() if name == "class_means"}
         return {**kept, **self.method.derive_state(self.state)}
 
+    def usual_logits(self) -> Array | None:
+        """What to impute masked classes from, unless the fit has seen them as they are."""
+        return None if self.layout.scale.masked_in_fit else self.method.usual_logits(self.state)
+
     def state_in(self, dtype: DType) -> State:
         """The derived state for NumPy rows of this float width."""
         if dtype not in self._states:
@@ -141,6 +146,9 @@ class Model:
         if kernel and kernel.checks_rows and plain and (found := kernel.assess(block, proba)):
             return found
         rows, masked = clean(block, scale, start)
+        if masked is not None and (usual := self.usual_logits()) is not None:
+            logits = impute(np, rows.logits, masked, usual)
+            rows = rows._replace(logits=logits.astype(rows.logits.dtype))
         found = (kernel and kernel.assess(rows, proba)) or self._by_definition(
             rows, proba, start, classes_needed
         )

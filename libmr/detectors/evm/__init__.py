@@ -155,8 +155,9 @@ class EVM(Detector):
         # A tenth of the rows adds a tenth to the fit's time.
         chosen = spread_sample(len(order), min(max(len(order) // 10, 400), 2048))
         kernel = scoring.EVMKernel(stored, state["fits"], dense(starts, INDEX))
-        scores = kernel.held_out_scores(vectors[chosen], own_rows[chosen])
-        threshold = held_out_threshold(scores, sizes[1 + codes[order[chosen]]])
+        own, thinned = codes[order[chosen]], cover is not None
+        scores = kernel.held_out_scores(vectors[chosen], own, own_rows[chosen], thinned)
+        threshold = held_out_threshold(scores, sizes[1 + own])
         return state | {"starts": kernel.starts, "cosine": cosine, "threshold": threshold}
 
     def derive_state(self, state: State) -> State:

@@ -8,9 +8,13 @@ from ..._detector.contract import Assessment, Kernel, State
 from ..._detector.rows import Rows
 from ..._math import Namespace, Tensor
 from ..._math.hazard import hazard, hazard_terms, log_hazard, w_score
+from ..._math.indexing import largest
 from ..._math.neighbors import MOST_COPIES, Pairs, StoredRows, beyond_copies
 from ..._math.ranges import in_safe_width
 from ..._math.vectors import squared_distances, unit_length
+
+# The closeness of a stored row that is to be passed over.
+FAR = -1e30
 
 
 def derive_state(state: State) -> State:
@@ -80,18 +84,31 @@ class EVMKernel(Kernel):
         proba[...] = probabilities(np, hazards)
         return Assessment(hazards.argmax(axis=1), np.arcsinh(hazards.max(axis=1)))
 
-    def held_out_scores(self, vectors: Array, own_rows: Array) -> Array:
-        """The scores of training rows, each without its own stored row (or -1) and near copies."""
+    def held_out_scores(
+        self, vectors: Array, codes: Array, own_rows: Array, thinned: bool
+    ) -> Array:
+        """The scores of training rows, sorted by class, without their own stored rows (or -1).
+
+        Near copies are left out too, unless set cover has thinned them away.
+        """
         scores = np.empty(len(vectors))
         for span, pairs in self.stored.blocks(self.stored.prepare(vectors)):
-            closeness, own = pairs.closeness, own_rows[span]
-            closeness[np.flatnonzero(own >= 0), own[own >= 0]] = -1e30
-            count = min(MOST_COPIES + 1, len(pairs.rows) - 1)
-            nearest = _core.keep_extremes(closeness, count, 1.0).astype(FLOAT64)
-            # Rounding leaves a copy's squared distance at about the slack, on either side of 0.
-            squared = np.maximum(-nearest, pairs.slack * pairs.operand[:, -1:])
-            limits = beyond_copies(squared)
-            for row in np.flatnonzero(limits > squared.min(axis=1)):
-                closeness[row, closeness[row] > -limits[row] / 2] = -1e30
+            own, block_codes = own_rows[span], codes[span]
+            pairs.closeness[np.flatnonzero(own >= 0), own[own >= 0]] = FAR
+            for code in () if thinned else np.unique(block_codes):
+                rows = pairs.part(slice(*block_codes.searchsorted([code, code + 1])))
+                _hide_copies(rows, rows.closeness[:, self.starts[code] : self.starts[code + 1]])
             scores[span] = np.arcsinh(self._reduce(pairs, self.one_run)[0][:, 0])
         return scores
+
+
+def _hide_copies(pairs: Pairs, closeness: Array) -> None:
+    """``closeness`` is to one class's rows, among which the query's own is already hidden."""
+    if (count := min(MOST_COPIES + 1, closeness.shape[1] - 1)) < 2:
+        return
+    # Rounding leaves a copy's squared distance at about the slack, on either side of 0.
+    nearest = largest(np, closeness, count).astype(FLOAT64)
+    squared = np.maximum(-nearest, pairs.slack * pairs.operand[:, -1:])
+    limits = beyond_copies(squared)
+    for row in np.flatnonzero(limits > squared.min(axis=1)):
+        closeness[row, closeness[row] > -limits[row] / 2] = FAR

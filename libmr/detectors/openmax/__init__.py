@@ -192,6 +192,10 @@ class OpenMax(Detector):
     def native_kernel(self, state: State) -> Kernel:
         return scoring.OpenMaxKernel(state)
 
+    def usual_logits(self, state: State) -> Array | None:
+        on_plain_logits = self.inputs_ == ("logits",) and len(self._fitted_layout.row_shape) == 1
+        return state["means"][0] if on_plain_logits else None
+
     def read_state(self, stored: _storage.Stored) -> State:
         layout = self._fitted_layout
         *crops, classes = layout.row_shape
