@@ -4,7 +4,6 @@
 #include "select.h"
 
 enum { NEIGHBORS = 16, KEY_WIDTH = 32 };
-#define HULL_RIDGE ((real)0.1)
 #define LEAST_RIDGE ((real)1e-6)
 
 /* Working space for one search at a time. */
@@ -116,13 +115,13 @@ INLINE void fill_gram(const real *offsets, idx count, idx stride, real gram[][NE
 }
 
 /* 1 / sum(inverse(gram + ridge)), by elimination. The ridge makes pivoting needless. */
-INLINE real least_squared_distance(real gram[][NEIGHBORS], idx count) {
+INLINE real least_squared_distance(real gram[][NEIGHBORS], idx count, real share) {
     real trace = 0, ones[NEIGHBORS], total = 0;
     for (idx i = 0; i < count; i++) {
         trace += gram[i][i];
         ones[i] = 1;
     }
-    const real ridge = HULL_RIDGE * trace / count + LEAST_RIDGE;
+    const real ridge = share * trace / count + LEAST_RIDGE;
     for (idx i = 0; i < count; i++) {
         real inverse = 1 / (gram[i][i] + ridge);
         total += ones[i] * ones[i] * inverse;
@@ -149,5 +148,5 @@ static real squared_hull_distance(const struct row_groups *groups, idx group, id
         offset_from(rows + s->places[i] * width, point, width, s->offsets + i * stride);
     ALIGNED real gram[NEIGHBORS][NEIGHBORS];
     fill_gram(s->offsets, count, stride, gram);
-    return least_squared_distance(gram, count);
+    return least_squared_distance(gram, count, groups->ridge);
 }

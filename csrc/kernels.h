@@ -85,6 +85,7 @@ struct row_groups {
     const uint16_t *rows; /* float16 */
     const void *keys;
     const idx *starts, *sizes;
+    double ridge; /* as a share of the mean squared distance to the neighbours */
 };
 
 /* How one kind of evidence becomes a log hazard, and how much that counts. */
@@ -101,7 +102,7 @@ struct recognizer {
     const void *means, *white_means;
     const double *mean_lengths, *size_offsets;
     const struct fusion *fusion;
-    double gain, spread, height, softening, least_distance, direction_weight, hull_share;
+    double gain, spread, height, softening, least_distance, direction_weight, stray_share;
 };
 
 /* A point is whitened as gain * point + correction. Without verdicts the kernel picks the class. */

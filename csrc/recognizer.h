@@ -152,8 +152,8 @@ INLINE idx weigh_row(const struct recognizer *m, const struct query_block *in, i
     }
     if (m->examples.rows) {
         double hull = squared_hull_distance(&m->examples, 0, m->width, q.white, q.key, s);
-        evidence[m->kinds - 1] =
-            log((q.squared_length + m->height) / hull) / 2 + m->hull_share * evidence[0];
+        evidence[m->kinds - 1] = log((q.squared_length + m->height) / hull) / 2 +
+                                 m->stray_share * (evidence[0] + evidence[1] + evidence[2]);
     }
     return code;
 }

@@ -63,6 +63,7 @@ cdef extern from "kernels.h" nogil:
         const void *keys
         const idx *starts
         const idx *sizes
+        double ridge
 
     struct fusion:
         pass
@@ -76,7 +77,7 @@ cdef extern from "kernels.h" nogil:
         const double *mean_lengths
         const double *size_offsets
         const fusion *fusion
-        double gain, spread, height, softening, least_distance, direction_weight, hull_share
+        double gain, spread, height, softening, least_distance, direction_weight, stray_share
 
     struct query_block:
         idx n

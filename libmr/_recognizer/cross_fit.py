@@ -1,30 +1,38 @@
 """Fits a model to a sample. Its scales and threshold come from rows that are held out in turn."""
 
 import math
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._arrays import FLOAT32, Array
 from .._detector.contract import State
-from .._detector.held_out import held_out_threshold, spread_sample
+from .._detector.held_out import spread_sample
 from .._math.softmax import log_softmax
+from .._math.statistics import class_sizes
 from .._math.vectors import lengths, unit_length
 from ..errors import FitError
 from .class_size import OCTAVES, size_curves, thinning_steps
 from .evidence import Findings
 from .folds import FOLDS, Folds, make_folds
-from .fusion import EXAMPLES, WITH_LOGITS, WITHOUT_LOGITS, fit_weibulls, fuse, fusion_table
+from .fusion import (
+    EXAMPLE_KIND,
+    WITH_LOGITS,
+    WITHOUT_LOGITS,
+    example_weight,
+    fit_weibulls,
+    fuse,
+    fusion_table,
+)
 from .geometry import fit_geometry, store_rows
 from .native import Scorer
 from .points import Queries
 from .sample import Sample, ranks_in_class, rest_arrays
-from .tables import MOST_SEARCHED, make_tables, size_offsets
+from .tables import MOST_SEARCHED, make_tables, mean_directions
 from .whitening import Whitening
 
 # Further folds are held out until this many rows have been.
-ENOUGH_HELD, ENOUGH_THINNED = 1500, 300
+ENOUGH_HELD, ENOUGH_THINNED = 1500, 150
 FEWEST_HELD = 4
 # The most by which the default threshold is lowered for an overfitted classifier.
 MOST_ALLOWANCE = 0.12
@@ -40,7 +48,8 @@ class HeldOut(NamedTuple):
 def _blank(sample: Sample) -> dict[str, Any]:
     """The kinds of evidence, with scales that stand in until they are fitted."""
     kinds = WITHOUT_LOGITS if sample.queries.verdicts is None else WITH_LOGITS
-    kinds = kinds if sample.examples is None else kinds | EXAMPLES
+    if sample.examples is not None:
+        kinds = kinds | {EXAMPLE_KIND: example_weight(len(sample.examples))}
     return {
         "kinds": np.array(list(kinds)),
         "weights": np.array(list(kinds.values())),
@@ -49,43 +58,50 @@ def _blank(sample: Sample) -> dict[str, Any]:
     }
 
 
-def _hold_out(sample: Sample, folds: Folds) -> tuple[Array, HeldOut]:
-    """The size curves, and what models that have not seen them find for some of the rows."""
+class Fold:
+    """A model of all the rows but those of one fold."""
 
-    @lru_cache(maxsize=1)
-    def without(number: int) -> tuple[State, State]:
-        kept = folds.numbers != number
-        fold = _blank(sample) | fit_geometry(sample, kept, folds.distinct_share)
-        kept[kept] = ranks_in_class(sample.codes[kept]) < MOST_SEARCHED
-        fold |= store_rows(sample, Whitening.of(fold), kept)
-        return fold, make_tables(fold, FLOAT32)
+    def __init__(self, sample: Sample, folds: Folds, number: int) -> None:
+        self.sample, self.kept = sample, folds.numbers != number
+        self.held = np.flatnonzero(~self.kept)
+        self.state = _blank(sample) | fit_geometry(sample, self.kept, folds.distinct_share)
+        self.kept[self.kept] = ranks_in_class(sample.codes[self.kept]) < MOST_SEARCHED
+        self.state |= store_rows(sample, Whitening.of(self.state), self.kept)
 
-    def first_folds(enough: int) -> list[tuple[int, Array]]:
-        each = [(number, np.flatnonzero(folds.numbers == number)) for number in range(FOLDS)]
-        count = np.searchsorted(np.cumsum([len(held) for _, held in each]), enough) + 1
-        return [(number, held) for number, held in each[:count] if len(held)]
+    def thin(self) -> Array:
+        probes = self.held[spread_sample(len(self.held), 2 * ENOUGH_THINNED)]
+        return thinning_steps(self.sample, self.kept, self.state, probes)
 
-    steps = np.zeros((OCTAVES, 4))
-    for number, held in first_folds(ENOUGH_THINNED // 2)[::-1]:
-        probes = held[spread_sample(len(held), ENOUGH_THINNED)]
-        steps += thinning_steps(sample, folds.numbers != number, *without(number), probes)
-    curves = size_curves(steps)
-
-    def measure(number: int, held: Array) -> HeldOut:
-        fold, tables = without(number)
-        offsets = size_offsets(curves, tables["sizes"], fold["counts"])
-        queries, own = sample.queries.take(held), sample.codes[held]
-        found = Scorer({**tables, "size_offsets": offsets}).weigh_stored(queries)
+    def measure(self, curves: Array) -> HeldOut:
+        tables = make_tables(self.state | {"size_curves": curves}, FLOAT32)
+        queries, own = self.sample.queries.take(self.held), self.sample.codes[self.held]
+        found = Scorer(tables).weigh_stored(queries)
         if queries.verdicts is None:
             return HeldOut(own, found)
-        directions = Whitening.of(fold).scale(tables["white_means"]).T / tables["mean_lengths"]
-        directions, few = directions.astype(FLOAT32), spread_sample(len(held), ENOUGH_HELD // 2)
-        nearest = ((queries.points[few] - fold["center"]) @ directions).argmax(axis=1)
-        return HeldOut(
-            own, found, *(int(np.sum(g != own[few])) for g in (found.best[few], nearest))
-        )
+        few, directions = spread_sample(len(own), 750), mean_directions(self.state, tables)
+        nearest = ((queries.points[few] - tables["center"]) @ directions).argmax(axis=1)
+        errors = (int(np.sum(guesses != own[few])) for guesses in (found.best[few], nearest))
+        return HeldOut(own, found, *errors)
 
-    codes, found, *errors = zip(*[measure(*fold) for fold in first_folds(ENOUGH_HELD)])
+
+def _first_folds(folds: Folds, enough: int) -> list[int]:
+    sizes = class_sizes(folds.numbers, FOLDS)
+    return np.flatnonzero((sizes > 0) & (np.cumsum(sizes) - sizes < enough)).tolist()
+
+
+def _hold_out(sample: Sample, folds: Folds) -> tuple[Array, HeldOut]:
+    """The size curves, and what models that have not seen them find for some of the rows.
+
+    Only one fold's model is in memory at a time.
+    """
+    first, *others = _first_folds(folds, ENOUGH_THINNED)
+    steps = sum(Fold(sample, folds, number).thin() for number in others)
+    fold = Fold(sample, folds, first)
+    curves = size_curves(steps + fold.thin())
+    parts = [fold.measure(curves)]
+    del fold
+    parts += [Fold(sample, folds, n).measure(curves) for n in _first_folds(folds, ENOUGH_HELD)[1:]]
+    codes, found, *errors = zip(*parts)
     joined = Findings._make(map(np.concatenate, zip(*found)))
     return curves, HeldOut(np.concatenate(codes), joined, *map(sum, errors))
 
@@ -106,13 +122,17 @@ def _imagine_rows(sample: Sample, state: State) -> HeldOut:
 
 
 def _threshold(scores: Array, held: HeldOut, counts: Array, rate: float) -> float:
-    # A large class has few of its rows held out, and each stands for many.
-    sizes = np.bincount(held.codes)[held.codes] ** 2 / counts[held.codes]
-    # A few scores miss the tail more often than they overstate it, so the aim is then lower.
-    rate *= len(scores) / (len(scores) + 10)
-    threshold = held_out_threshold(scores, sizes, rate)
-    # A rate too small for so few scores is extrapolated along an exponential tail.
-    threshold -= scores.std() / 2 * math.log(max(1 / (rate * (len(scores) + 1)), 1))
+    # New rows may come in the training data's proportions or evenly over the classes, so each
+    # class counts by the root of its size, which is halfway.
+    n, order = len(scores), np.argsort(scores)
+    weights = (np.sqrt(counts[held.codes]) / np.bincount(held.codes)[held.codes])[order]
+    # A new row falls under the k-th least of n scores with probability k / (n + 1).
+    ranks = (np.cumsum(weights) - weights / 2) / weights.mean() + 0.5
+    # The scales were fitted to these same scores, which flatters them if they are few.
+    wanted = rate * (n + 1) * n / (n + 5)
+    threshold = float(np.interp(wanted, ranks, scores[order]))
+    # Under the least score, the tail is taken to be exponential.
+    threshold -= scores.std() / 2 * math.log(max(ranks[0] / wanted, 1))
     # The classifier has seen these rows. If it errs on fewer of them than class means that have
     # not, it is surer of them than it will be of new rows.
     overfit = math.log((held.mean_errors + 1) / (held.classifier_errors + 1))

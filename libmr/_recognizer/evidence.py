@@ -64,12 +64,13 @@ def define_findings(xp: Namespace, state: State, rows: Rows) -> Findings:
     distance = _squares(xp, points - xp.take(state["means"], best, axis=0))
     distance = xp.log(distance + state["least_distance"]) / 2
     white_distance = _squares(xp, white - xp.take(state["white_means"], best, axis=0))
+    white_distance = xp.sqrt(white_distance + state["softening"])
     kinds = [hull, distance - xp.take(state["size_offsets"][:, 1], best, axis=0), direction]
-    kinds += [-margin / xp.sqrt(white_distance + state["softening"]) for margin in margins]
+    kinds += [-margin / white_distance for margin in margins]
     if "example_rows" in state:
         near = squared_hull_distances(xp, state, "example_", white, keys, xp.zeros_like(best))
         likeness = xp.log((squared_length + state["height"]) / near) / 2
-        kinds.append(likeness + state["hull_share"] * hull)
+        kinds.append(likeness + state["stray_share"] * (kinds[0] + kinds[1] + kinds[2]))
     evidence = xp.stack(kinds, axis=1)
     return Findings(best, fuse(xp, state["fusion"], evidence), evidence, candidates, costs)
 

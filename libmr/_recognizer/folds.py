@@ -1,5 +1,6 @@
 """Splits a sample into folds, so that each held-out row meets the others as a new row would."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,8 @@ from .sample import Sample, class_spans
 from .tables import MOST_SEARCHED
 
 FOLDS = 5
-# Up to this many rows count as near copies of a row if they are twice as near as all the rest.
-MOST_COPIES = 31
+# More near rows than this may be a cluster in their own right, and need a wider gap around them.
+FEW_COPIES = 31
 
 
 class Folds(NamedTuple):
@@ -18,25 +19,38 @@ class Folds(NamedTuple):
     distinct_share: float
 
 
+def _least_gaps(log_distances: Array) -> Array:
+    """For each rank of neighbour, the step to the next that marks the end of a row's copies."""
+    steps = np.diff(log_distances[:, 1:]).mean(axis=0)
+    ranks = np.arange(1, len(steps) + 1)
+    # Without copies, a step is about 1 / (rank * dimension). In many dimensions, all are small.
+    usual = np.median((steps * ranks)[:FEW_COPIES])
+    gap = np.clip(4 * usual, math.log(1.25), math.log(2))
+    return np.where(ranks <= FEW_COPIES, gap, math.log(4))
+
+
 def _originals(points: Array) -> Array:
-    """For each row of a class, the first of its near copies, as augmentation makes them."""
-    n, count = len(points), min(MOST_COPIES + 1, (len(points) + 1) // 2)
-    originals = np.arange(n)
-    if count < 2:
-        return originals
+    """For each row of a class, the first of its near copies, as augmentation makes them.
+
+    Rows count as copies of one if they are all much nearer to it than the rest are.
+    """
+    n = len(points)
+    if n < 3:
+        return np.arange(n)
     points = points - points.mean(axis=0)
     squares = np.einsum("ij,ij->i", points, points)
+    originals, gaps = np.arange(n), None
     for first in range(0, n, 128):
         own = slice(first, first + 128)
         squared = squares[own, None] + squares - 2 * points[own] @ points.T
         # Under this, float32 cannot tell distances apart.
-        squared = np.maximum(squared, 1e-5 * squares.mean())
-        nearest = np.sort(squared)[:, : count + 1]
-        radii = (nearest[:, :-1] * (4 * nearest[:, :-1] < nearest[:, 1:])).max(axis=1)
-        originals[own] = np.where(
-            radii > 0, (squared <= radii[:, None]).argmax(axis=1), originals[own]
-        )
-    originals = np.minimum(originals, np.arange(n))
+        squared = np.maximum(squared, 1e-5 * squares.mean() + 1e-30)
+        nearest = np.sort(squared)[:, : (n + 3) // 2]
+        log_distances = np.log(nearest) / 2
+        gaps = _least_gaps(log_distances) if gaps is None else gaps
+        radii = (nearest[:, 1:-1] * (np.diff(log_distances[:, 1:]) > gaps)).max(axis=1)
+        firsts = (squared <= radii[:, None]).argmax(axis=1)
+        originals[own] = np.where(radii > 0, np.minimum(firsts, originals[own]), originals[own])
     while (originals[originals] != originals).any():
         originals = originals[originals]
     return originals

@@ -45,7 +45,12 @@ WITHOUT_LOGITS = {
     "direction": _floored(0.14),
     "ambiguity": _floored(0.22),
 }
-EXAMPLES = {"like_unknowns": Weight(0.0, 0.5, 2.0, 0.7)}
+EXAMPLE_KIND = "like_unknowns"
+
+
+def example_weight(count: int) -> Weight:
+    """A few examples speak only for rows that are very like them."""
+    return Weight(0.0, 0.72, 2.0, 0.6 + 1.5 / (1 + count / 7))
 
 
 def fit_weibulls(evidence: Array) -> Array:

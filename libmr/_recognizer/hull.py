@@ -12,7 +12,7 @@ from .._math import Namespace, Tensor
 from .._math.indexing import top_k
 
 # csrc/hull.h has these too.
-NEIGHBORS, RIDGE, LEAST_RIDGE = 16, 0.1, 1e-6
+NEIGHBORS, LEAST_RIDGE = 16, 1e-6
 # Up to this many groups, a product with all keys takes less time than gathering one group's.
 FEW_GROUPS = 12
 
@@ -69,7 +69,8 @@ def squared_hull_distances(
     ones = xp.astype(used, white.dtype).T
     gram = gram * ones[:, None, :] * ones[None, :, :]
     identity = state["identity"][:k, :k, None]
-    ridge = RIDGE * xp.sum(gram * identity, axis=(0, 1)) / xp.sum(ones, axis=0) + LEAST_RIDGE
+    mean_square = xp.sum(gram * identity, axis=(0, 1)) / xp.sum(ones, axis=0)
+    ridge = state[prefix + "ridge"] * mean_square + LEAST_RIDGE
     # Eliminating G from [[G, 1], [1, 0]] leaves -sum(inverse(G)). ONNX has no solver.
     system = xp.concat([gram + ridge * identity, ones[:, None, :]], axis=1)
     border = xp.concat([ones, xp.zeros_like(ones[:1, :])], axis=0)

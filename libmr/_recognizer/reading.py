@@ -9,7 +9,7 @@ from .._arrays import FLOAT32, FLOAT64, INDEX, Array, dense
 from .._detector.layout import Layout
 from .._record import SCALE, TRANSLATE, take_records
 from .class_size import OCTAVES
-from .fusion import EXAMPLES, WITH_LOGITS, WITHOUT_LOGITS
+from .fusion import EXAMPLE_KIND, WITH_LOGITS, WITHOUT_LOGITS
 
 
 def _read_fusion(stored: _storage.Stored, kinds: int) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def read_state(stored: _storage.Stored, layout: Layout) -> dict[str, Any]:
         return array
 
     kinds = list(WITH_LOGITS if layout.takes_logits else WITHOUT_LOGITS)
-    kinds += list(EXAMPLES) * ("examples" in stored)
+    kinds += [EXAMPLE_KIND] * ("examples" in stored)
     named = stored.take("kinds", "U", (None,))
     _storage.require(named.tolist() == kinds, f"its kinds of evidence are not {kinds}")
     starts, axes = stored.take_starts("starts", classes), floats("axes", width, None, limit=1.01)

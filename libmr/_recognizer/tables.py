@@ -19,8 +19,10 @@ DIRECTION_WEIGHT = 2.0
 # Directions are seen from this squared height above the center, in units of a class's variance.
 # With few features a class can lie at the center, from where it has no direction.
 HEIGHT = 8.0
-# A row is like the unknown examples if it is near them, and by this share far from its class.
-HULL_SHARE = 0.25
+# Nearness to unknown examples counts for more, by this share, if a row strays from its class too.
+STRAY_SHARE = 0.2
+# Examples are few and far apart, so their hull may reach farther beyond them.
+RIDGE, EXAMPLE_RIDGE = 0.1, 0.02
 # Added to squared distances from a class's mean, as a share of the usual one.
 SOFTENING = 0.05
 
@@ -32,33 +34,39 @@ def size_offsets(curves: Array, searched: Array, counts: Array) -> Array:
     return np.column_stack([np.interp(np.log2(n), octaves, c) for n, c in zip(sizes, curves)])
 
 
-def class_tables(state: State, means: Array, dtype: DType) -> dict[str, Any]:
-    """The tables that depend on the class means, which are given as offsets from the center."""
-    whitening, width = Whitening.of(state), means.shape[1]
-    white_means = whitening.scale(dense(means, dtype))
-    lengths = np.sqrt(np.einsum("ij,ij->i", white_means, white_means, dtype=FLOAT64) + HEIGHT)
-    # One product gives a point's key, its part along each axis and its cosine with each mean.
-    parts = [whitening.axes, np.zeros((width, max(KEY_WIDTH - whitening.axes.shape[1], 0)), dtype)]
-    if "verdicts" not in state:
-        parts.append(whitening.scale(white_means).T / lengths)
-    return {
-        "means": dense(means, dtype),
-        "white_means": white_means,
-        "mean_lengths": lengths,
-        "projection": dense(np.hstack(parts, dtype=dtype), dtype),
-    }
+def mean_tables(state: State, means: Array, dtype: DType) -> dict[str, Array]:
+    """From class means that are offsets from the center."""
+    means = dense(means, dtype)
+    white_means = Whitening.of(state).scale(means)
+    squares = np.einsum("ij,ij->i", white_means, white_means).astype(FLOAT64)
+    return {"means": means, "white_means": white_means, "mean_lengths": np.sqrt(squares + HEIGHT)}
+
+
+def mean_directions(state: State, tables: State) -> Array:
+    """(d, C): a point's products with these rank the classes by the cosine with their means."""
+    directions = Whitening.of(state).scale(tables["white_means"]).T
+    directions /= tables["mean_lengths"]
+    return directions
 
 
 def make_tables(state: State, dtype: DType) -> dict[str, Any]:
     whitening = Whitening.of(state)
     (width, rank), gains = whitening.axes.shape, whitening.gains
     lift = np.zeros((max(rank, KEY_WIDTH), width), dtype)
-    lift[:rank] = (whitening.axes * (gains[:-1] - gains[-1])).T
+    lift[:rank] = whitening.axes.T
+    lift[:rank] *= (gains[:-1] - gains[-1]).astype(dtype)[:, None]
     sizes = dense(np.minimum(np.diff(state["starts"]), MOST_SEARCHED), INDEX)
     reads_logits = "verdicts" in state
     with np.errstate(over="ignore"):  # features in such units are not scored in this width
         columns = dense(state["columns"], dtype)
-    tables = class_tables(state, state["means"], dtype) | {
+    tables: dict[str, Any] = mean_tables(state, state["means"], dtype)
+    # One product gives a point's key, its part along each axis and its cosine with each mean.
+    projection = np.zeros((width, len(lift) + (0 if reads_logits else len(sizes))), dtype)
+    projection[:, :rank] = whitening.axes
+    if not reads_logits:
+        projection[:, len(lift) :] = mean_directions(state, tables)
+    tables |= {
+        "projection": projection,
         "columns": columns,
         "center": dense(whitening.center, dtype),
         "lift": lift,
@@ -67,6 +75,7 @@ def make_tables(state: State, dtype: DType) -> dict[str, Any]:
         "keys": whitening.keys(state["rows"], dtype),
         "starts": dense(state["starts"], INDEX),
         "sizes": sizes,
+        "ridge": RIDGE,
         "size_offsets": size_offsets(state["size_curves"], sizes, state["counts"]),
         "spread": float(state["spread"]),
         "height": HEIGHT,
@@ -76,7 +85,7 @@ def make_tables(state: State, dtype: DType) -> dict[str, Any]:
         "reads_logits": reads_logits,
         "candidates": 1 if reads_logits else min(CANDIDATES, len(sizes)),
         "direction_weight": DIRECTION_WEIGHT,
-        "hull_share": HULL_SHARE,
+        "stray_share": STRAY_SHARE,
         "fusion": fusion_table(state["fits"], state["weights"]),
         # All the classes that were not measured count as a little less than the last that was.
         "candidate_bonus": math.log(max(len(sizes) - CANDIDATES, 1)) + 1,
@@ -86,6 +95,7 @@ def make_tables(state: State, dtype: DType) -> dict[str, Any]:
         tables |= {
             "example_rows": state["examples"],
             "example_keys": whitening.keys(state["examples"], dtype),
+            "example_ridge": EXAMPLE_RIDGE,
             "example_starts": np.zeros(1, INDEX),
             "example_sizes": np.array([len(state["examples"])], INDEX),
         }

@@ -24,7 +24,7 @@ def by_blocks(change: Callable[[Array], Array], rows: Array, dtype: DType, width
 
 def small_spans(rows: Array) -> list[slice]:
     """Cuts of a sixteenth of the rows, if that is neither tiny nor too large for the cache."""
-    return _blocks.spans(len(rows), min(max(len(rows) // 16, 64), 512))
+    return _blocks.spans(len(rows), min(max(len(rows) // 16, 32), 512))
 
 
 class Whitening(NamedTuple):
@@ -66,7 +66,8 @@ class Whitening(NamedTuple):
     def keys(self, rows: Array, dtype: DType) -> Array:
         """Stored rows along the widest axes, before whitening. Neighbours are sought there."""
         axes = np.zeros((len(self.center), KEY_WIDTH), dtype)
-        axes[:, : self.axes.shape[1]] = (self.axes / self.gains[:-1])[:, :KEY_WIDTH]
+        count = min(self.axes.shape[1], KEY_WIDTH)
+        axes[:, :count] = self.axes[:, :count] / self.gains[:count].astype(dtype)
         return by_blocks(lambda block: dense(block, dtype) @ axes, rows, dtype, KEY_WIDTH)
 
 

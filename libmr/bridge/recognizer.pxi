@@ -28,7 +28,8 @@ cdef row_groups describe_groups(tables, str prefix, int dtype) except *:
     return row_groups(
         <uint16_t *>buffer(tables[prefix + "rows"], cnp.NPY_FLOAT16),
         buffer(tables[prefix + "keys"], dtype),
-        indices(tables[prefix + "starts"]), indices(tables[prefix + "sizes"]))
+        indices(tables[prefix + "starts"]), indices(tables[prefix + "sizes"]),
+        tables[prefix + "ridge"])
 
 
 cdef class Recognizer:
@@ -56,7 +57,7 @@ cdef class Recognizer:
         m.fusion = <fusion *>doubles(tables["fusion"])
         m.gain, m.spread, m.height = tables["gain"], tables["spread"], tables["height"]
         m.softening, m.least_distance = tables["softening"], tables["least_distance"]
-        m.direction_weight, m.hull_share = tables["direction_weight"], tables["hull_share"]
+        m.direction_weight, m.stray_share = tables["direction_weight"], tables["stray_share"]
 
     def recognize(self, cnp.ndarray points, cnp.ndarray projections, cnp.ndarray corrections,
                   cnp.ndarray summaries):
