@@ -1,3 +1,6 @@
+import io
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -102,3 +105,45 @@ def test_default_rejection_and_w_scores():
     assert_allclose(w[known].mean(axis=0), 0.5, atol=0.1)
     assert (w[~known].mean(axis=0) > 0.8).all()
     assert detector.predict(TEST.logits[:2], TEST.features[:2] * 1e100).tolist() == [-1, -1]
+
+
+@pytest.mark.parametrize(("copies", "noise"), [(5, 0.3), (3, 0.45), (50, 0.02)])
+def test_augmented_rows_keep_the_default_rate(copies, noise):
+    train, test = network(100, width=200), network(1000, width=200, seed=1)
+    logits, y, features = (np.concatenate([a] * copies) for a in train)
+    features += noise * np.random.default_rng(0).normal(size=features.shape)
+    predicted = MetaRecognizer().fit(logits, y, features).predict(test.logits, test.features)
+    assert np.mean(predicted == -1) < 0.12
+
+
+@pytest.mark.parametrize(("mean", "spread"), [(5e4, 2e4), (0, 1e9), (2020, 3), (0, 12)])
+def test_an_unscaled_column_costs_little(mean, spread):
+    def auroc(train, test):
+        detector = MetaRecognizer().fit(TRAIN.logits, TRAIN.y, train)
+        return libmr.metrics.auroc(TEST.y, detector.score_samples(TEST.logits, test))
+
+    columns = np.random.default_rng(0).normal(mean, spread, (2, 1500))
+    widened = auroc(np.c_[TRAIN.features, columns[0]], np.c_[TEST.features, columns[1]])
+    assert widened > auroc(TRAIN.features, TEST.features) - 0.02
+
+
+def test_a_classifier_that_has_learnt_its_rows_by_heart_gets_a_lower_threshold():
+    train, test = (network(2000, 10, 6, seed) for seed in (0, 1))
+    by_heart = train.logits + 0.4 * np.eye(10)[train.y]
+    wrong = np.flatnonzero(by_heart.argmax(axis=1) != train.y)
+    by_heart[wrong, train.y[wrong]] = by_heart[wrong].max(axis=1) + 1
+    detector = MetaRecognizer().fit(by_heart, train.y, train.features)
+    assert 0.02 < np.mean(detector.predict(test.logits, test.features) == -1) < 0.065
+
+
+@pytest.mark.parametrize("kind", ["MetaRecognizer", "EmbeddingRecognizer"])
+@pytest.mark.parametrize(("n", "width"), [(3000, 64), (1000, 700)])
+def test_memory_and_file_size(kind, n, width):
+    data, file = network(n, 10, width, dtype="f4"), io.BytesIO()
+    fitted(kind, data).save(file)
+    tracemalloc.start()
+    fitted(kind, data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * data.features.nbytes
+    assert file.tell() < 0.7 * data.features.nbytes

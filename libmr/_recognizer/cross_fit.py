@@ -1,11 +1,12 @@
 """Fits a model to a sample. Its scales and threshold come from rows that are held out in turn."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays import FLOAT32, Array
+from .._arrays import FLOAT32, INDEX, Array
 from .._detector.contract import State
 from .._detector.held_out import spread_sample
 from .._math.softmax import log_softmax
@@ -29,7 +30,7 @@ from .native import Scorer
 from .points import Queries
 from .sample import Sample, ranks_in_class, rest_arrays
 from .tables import MOST_SEARCHED, make_tables, mean_directions
-from .whitening import Whitening
+from .whitening import Whitening, by_blocks
 
 # Further folds are held out until this many rows have been.
 ENOUGH_HELD, ENOUGH_THINNED = 1500, 150
@@ -64,6 +65,8 @@ class Fold:
     def __init__(self, sample: Sample, folds: Folds, number: int) -> None:
         self.sample, self.kept = sample, folds.numbers != number
         self.held = np.flatnonzero(~self.kept)
+        if folds.distinct_share < 0.75:  # any other row may be a copy of one that is held out
+            sample, self.kept = replace(sample, rest=None), self.kept & folds.examined
         self.state = _blank(sample) | fit_geometry(sample, self.kept, folds.distinct_share)
         self.kept[self.kept] = ranks_in_class(sample.codes[self.kept]) < MOST_SEARCHED
         self.state |= store_rows(sample, Whitening.of(self.state), self.kept)
@@ -78,9 +81,13 @@ class Fold:
         found = Scorer(tables).weigh_stored(queries)
         if queries.verdicts is None:
             return HeldOut(own, found)
-        few, directions = spread_sample(len(own), 750), mean_directions(self.state, tables)
-        nearest = ((queries.points[few] - tables["center"]) @ directions).argmax(axis=1)
-        errors = (int(np.sum(guesses != own[few])) for guesses in (found.best[few], nearest))
+        directions = mean_directions(self.state, tables)
+
+        def nearest_mean(points: Array) -> Array:
+            return ((points - tables["center"]) @ directions).argmax(axis=1, keepdims=True)
+
+        nearest = by_blocks(nearest_mean, queries.points, INDEX, 1)[:, 0]
+        errors = (int(np.sum(guesses != own)) for guesses in (found.best, nearest))
         return HeldOut(own, found, *errors)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arrays import INDEX, Array
-from .sample import Sample, class_spans
+from .sample import Sample, class_spans, ranks_in_class
 from .tables import MOST_SEARCHED
 
 FOLDS = 5
@@ -16,6 +16,7 @@ FEW_COPIES = 31
 
 class Folds(NamedTuple):
     numbers: Array  # each row's fold, or -1 if it is never held out
+    examined: Array  # whether its near copies were looked for
     distinct_share: float
 
 
@@ -40,8 +41,8 @@ def _originals(points: Array) -> Array:
     points = points - points.mean(axis=0)
     squares = np.einsum("ij,ij->i", points, points)
     originals, gaps = np.arange(n), None
-    for first in range(0, n, 128):
-        own = slice(first, first + 128)
+    for first in range(0, n, 64):
+        own = slice(first, first + 64)
         squared = squares[own, None] + squares - 2 * points[own] @ points.T
         # Under this, float32 cannot tell distances apart.
         squared = np.maximum(squared, 1e-5 * squares.mean() + 1e-30)
@@ -58,12 +59,13 @@ def _originals(points: Array) -> Array:
 
 def make_folds(sample: Sample) -> Folds:
     """Near copies share a fold. A class whose rows are all one is never held out."""
-    numbers, groups, examined = np.full(len(sample.codes), -1, INDEX), 0, 0
+    numbers, groups = np.full(len(sample.codes), -1, INDEX), 0
+    # Enough of each class to leave a full search after a fold is taken out.
+    examined = ranks_in_class(sample.codes) < MOST_SEARCHED * FOLDS // (FOLDS - 1)
     for span in class_spans(sample.codes):
-        # Enough to leave a full search after a fold is taken out.
-        span = slice(span.start, min(span.stop, span.start + MOST_SEARCHED * FOLDS // (FOLDS - 1)))
+        span = slice(span.start, span.start + np.count_nonzero(examined[span]))
         firsts, group = np.unique(_originals(sample.queries.points[span]), return_inverse=True)
         if len(firsts) > 1:
             numbers[span] = (groups + group) % FOLDS
-        groups, examined = groups + len(firsts), examined + len(group)
-    return Folds(numbers, groups / examined)
+        groups += len(firsts)
+    return Folds(numbers, examined, groups / np.count_nonzero(examined))
