@@ -7,6 +7,7 @@ test_labels, and may hold head_weight and head_bias. A negative test label is un
 import argparse
 import warnings
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,19 +16,24 @@ from harness import print_header, print_row
 import libmr
 
 
-def fit_all(data: dict[str, np.ndarray]) -> dict[str, libmr.Detector]:
+def fit_all(data: dict[str, np.ndarray], only: Sequence[str] = ()) -> dict[str, libmr.Detector]:
     head = (data["head_weight"], data["head_bias"]) if "head_weight" in data else None
     logits, features, labels = (data[f"train_{part}"] for part in ("logits", "features", "labels"))
-    methods = libmr.baselines.standard(head).items()
-    return {
-        "MaxSoftmax": libmr.MaxSoftmax().fit(logits, labels),
-        **{name: method.fit(logits, labels, features) for name, method in methods},
-        "OpenMax, published": libmr.OpenMax(offset=0, threshold=0.0).fit(logits, labels),
-        "OpenMax": libmr.OpenMax().fit(logits, labels),
-        "EVM": libmr.EVM().fit(features, labels),
-        "EmbeddingRecognizer": libmr.EmbeddingRecognizer().fit(features, labels),
-        "MetaRecognizer": libmr.MetaRecognizer().fit(logits, labels, features),
+    on_logits, on_features, on_both = (
+        (logits, labels),
+        (features, labels),
+        (logits, labels, features),
+    )
+    fits = {
+        "MaxSoftmax": (libmr.MaxSoftmax(), on_logits),
+        **{name: (method, on_both) for name, method in libmr.baselines.standard(head).items()},
+        "OpenMax, published": (libmr.OpenMax(offset=0, threshold=0.0), on_logits),
+        "OpenMax": (libmr.OpenMax(), on_logits),
+        "EVM": (libmr.EVM(), on_features),
+        "EmbeddingRecognizer": (libmr.EmbeddingRecognizer(), on_features),
+        "MetaRecognizer": (libmr.MetaRecognizer(), on_both),
     }
+    return {name: fits[name][0].fit(*fits[name][1]) for name in only or fits}
 
 
 def print_table(title: str, rows: dict[str, list[float]], form: str) -> None:

@@ -26,7 +26,7 @@ def mean_rejected(detector: libmr.Detector, inputs: list[np.ndarray], size: int)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
-    sizes, results, offsets = (200, 2000), [], {}
+    sizes, results = (200, 2000), []
     for path in parser.parse_args().files:
         data = np.load(path)
         logits, features, y = (data[f"train_{part}"] for part in ("logits", "features", "labels"))
@@ -38,17 +38,10 @@ def main() -> None:
             (libmr.MetaRecognizer().fit(logits, y, features), known),
         ):
             results.append([mean_rejected(detector, inputs, size) for size in sizes])
-        offsets[path.stem] = [
-            np.mean(libmr.OpenMax().fit(logits + offset, y).predict(known[0] + offset) == -1)
-            for offset in (0, 10)
-        ]
     print(f"Known rows rejected: the mean of {DRAWS} draws, least to most over files and detectors")
     print_header("calibration rows", *(f"`reject={rate}`" for rate in RATES))
     for size, least, most in zip(sizes, np.min(results, axis=0), np.max(results, axis=0)):
         print_row(f"{size:,}", *map("{:.2%} to {:.2%}".format, least, most))
-    print_header("known rows that uncalibrated OpenMax rejects", "as they are", "logits + 10")
-    for name, shares in offsets.items():
-        print_row(name, *map("{:.1%}".format, shares))
 
 
 if __name__ == "__main__":

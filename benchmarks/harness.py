@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_info
 
 import libmr
 
@@ -54,9 +55,10 @@ def print_header(*cells: str) -> None:
 
 
 def print_machine() -> None:
+    blas = [lib.get("architecture") for lib in threadpool_info() if "numpy" in lib["filepath"]]
     print(
-        f"libmr {libmr.__version__} ({libmr.kernel_target()}), NumPy {np.__version__}, "
-        f"Python {platform.python_version()}, {platform.machine()}"
+        f"libmr {libmr.__version__} ({libmr.kernel_target()}), NumPy {np.__version__} (BLAS kernel "
+        f"{', '.join(map(str, blas))}), Python {platform.python_version()}, {platform.machine()}"
     )
 
 

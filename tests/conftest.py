@@ -7,6 +7,8 @@ import libmr
 from libmr import _core
 
 os.environ.setdefault("MPLBACKEND", "agg")
+# scikit-learn 1.6 asks for it before it imports its estimator checks.
+os.environ.setdefault("SCIPY_ARRAY_API", "1")
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")

@@ -62,6 +62,8 @@ def test_docstring(name, value):
 def test_page(page):
     text, names = page.read_text(encoding="utf-8"), {}
     for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        if "import torch" in code:
+            pytest.importorskip("torch")
         exec(code, names)
     links = re.findall(r"\]\((?!http)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []

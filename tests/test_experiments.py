@@ -67,4 +67,4 @@ def test_other_networks_feed_the_accuracy_benchmark(images, tmp_path):
     run("examples/experiments/other_networks.py", *[images] * 3, "--tiny", "--out", tmp_path)
     files = sorted(tmp_path.glob("*.npz"))
     assert len(files) == 9
-    assert run("benchmarks/accuracy.py", *files).count("MetaRecognizer") == 10
+    assert run("benchmarks/accuracy.py", *files).count("| MetaRecognizer |") == 3

@@ -95,7 +95,7 @@ def main() -> None:
         train_logits = networks["softmax"].activations(digits)[0]
         methods = {
             "softmax": libmr.MaxSoftmax().fit(train_logits, digit_labels),
-            "OpenMax": libmr.OpenMax().fit(train_logits, digit_labels),
+            "OpenMax": libmr.OpenMax(offset=0, threshold=0.0).fit(train_logits, digit_labels),
         }
         for name in list(LOSSES)[1:]:
             methods[name] = best_of(softmax(outputs[name][0].astype(float), axis=1))

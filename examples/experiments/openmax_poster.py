@@ -64,7 +64,7 @@ def decide(train: Outputs, y: np.ndarray, held_out: Outputs, test: Outputs) -> t
     by_threshold, by_rate = {}, {}
     for name, detector, inputs in (
         ("softmax", libmr.MaxSoftmax(0.0), slice(1)),
-        ("OpenMax", libmr.OpenMax(), slice(1)),
+        ("OpenMax", libmr.OpenMax(offset=0, threshold=0.0), slice(1)),
         ("EVM", libmr.EVM(), slice(1, 2)),
         ("MetaRecognizer", libmr.MetaRecognizer(), slice(2)),
     ):

@@ -1,0 +1,122 @@
+"""Times the standard methods beside pytorch-ood's on one thread, and compares their rankings.
+
+Files are as for accuracy.py, with the head. Without any, it makes up 1,000 classes of 2,048
+features. "Product" is the bare matrix product that a method cannot do without.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import harness
+import numpy as np
+import torch
+from harness import duration, race, times
+from scipy.stats import spearmanr
+from threadpoolctl import threadpool_limits
+
+import libmr
+
+QUERIES = 2048
+
+
+def made_up(n: int = 20_000, classes: int = 1000, width: int = 2048) -> dict[str, np.ndarray]:
+    _, labels, features = harness.activations(n + QUERIES, classes, width)
+    features = np.maximum(features, 0)
+    means = np.array([features[labels == c].mean(axis=0) for c in range(classes)])
+    weight = (means - means.mean(axis=0)) / 50
+    bias = -weight @ means.mean(axis=0)
+    data = {"head_weight": weight, "head_bias": bias}
+    for part, rows in (("train", slice(n)), ("test", slice(n, None))):
+        data |= {f"{part}_features": features[rows], f"{part}_labels": labels[rows]}
+        data[f"{part}_logits"] = features[rows] @ weight.T + bias
+    return data
+
+
+def their_methods(data: dict[str, np.ndarray]) -> dict[str, Callable[..., torch.Tensor]]:
+    """Functions of (logits, features) tensors, with our default settings."""
+
+    def load(module: str, name: str) -> type:
+        return getattr(harness.load_pytorch_ood(f"detector.{module}"), name)
+
+    train, labels = torch.tensor(data["train_features"]), torch.tensor(data["train_labels"]).long()
+    head = torch.nn.Linear(*data["head_weight"].shape[::-1]).requires_grad_(False)
+    head.weight[:], head.bias[:] = map(torch.tensor, (data["head_weight"], data["head_bias"]))
+    on_logits = {
+        "MaxLogit": load("maxlogit", "MaxLogit")(None),
+        "Energy": load("energy", "EnergyBased")(None),
+        "GEN": load("gen", "GEN")(None),
+    }
+    on_features = {
+        "Mahalanobis": load("mahalanobis", "Mahalanobis")(None),
+        "RelativeMahalanobis": load("rmd", "RMD")(None),
+        "KNN": load("knn", "KNN")(None),
+        "NNGuide": load("nnguide", "NNGuide")(None, head),
+        "ViM": load("vim", "ViM")(None, train.shape[1] // 2, head.weight, head.bias),
+        "FDBD": load("fdbd", "fDBD")(None, head),
+        "NCI": load("nci", "NCI")(None, head),
+    }
+    for method in on_features.values():
+        method.fit_features(train, labels)
+    on_features["KNN"].knn.n_jobs = 1
+    react = load("react", "ReAct")(None, head).fit_feature_maps(train, labels)
+    scale = load("scale", "SCALE")(None, lambda maps: head(maps.flatten(1)))
+    return {
+        **{name: lambda z, x, m=m: m.predict_logits(z) for name, m in on_logits.items()},
+        **{name: lambda z, x, m=m: m.predict_features(x) for name, m in on_features.items()},
+        "ReAct": lambda z, x: react.predict_feature_maps(x),
+        "SCALE": lambda z, x: scale.predict_feature_maps(x[:, :, None, None]),
+    }
+
+
+def measure(title: str, data: dict[str, np.ndarray], only: list[str] | None) -> None:
+    data = {name: a.astype("f4") if a.dtype.kind == "f" else a for name, a in data.items()}
+    train = [data[f"train_{part}"] for part in ("logits", "labels", "features")]
+    step = max(len(data["test_labels"]) // QUERIES, 1)
+    test = [data[f"test_{part}"][::step][:QUERIES].copy() for part in ("logits", "features")]
+    (n, width), classes, theirs = train[2].shape, train[0].shape[1], their_methods(data)
+    columns = {"KNN": n, "NNGuide": n, "ReAct": classes, "ViM": width - width // 2}
+    harness.print_header(title, "a row", "pytorch-ood", "speed-up", "over the product", "Spearman")
+    head = data["head_weight"], data["head_bias"]
+    for name, method in libmr.baselines.standard(head).items():
+        if only and name not in only:
+            continue
+        calls = [partial(method.fit(*train).score_samples, *test)]
+        # Their Mahalanobis takes a product for each class, so it gets fewer rows.
+        count = 64 if "Mahalanobis" in name and classes >= 1000 else len(test[0])
+        if name in theirs:
+            calls.append(partial(theirs[name], *(torch.tensor(part[:count]) for part in test)))
+        if name in columns:
+            other, out = (
+                np.ones((width, columns[name]), "f4"),
+                np.empty((count, columns[name]), "f4"),
+            )
+            calls.append(partial(np.matmul, test[1], other, out=out))
+        ours, *others = race(*calls)
+        cells = [duration(ours / len(test[0])), "", "", "", ""]
+        if name in theirs:
+            agreement = spearmanr(calls[0]()[:count], -calls[1]().numpy()).statistic
+            speed_up = others[0] / count / (ours / len(test[0]))
+            cells[1:] = duration(others[0] / count), times(speed_up), "", f"{agreement:.4f}"
+        if name in columns:
+            cells[3] = times(ours / others[1])
+        harness.print_row(name, *cells)
+
+
+def main() -> None:
+    parser = harness.parser(__doc__)
+    parser.add_argument("files", nargs="*", type=Path)
+    parser.add_argument("--only", nargs="+")
+    args = parser.parse_args()
+    libmr.set_num_threads(1)
+    torch.set_num_threads(1)
+    harness.print_machine()
+    with threadpool_limits(1), torch.inference_mode():
+        for path in args.files:
+            measure(path.stem, dict(np.load(path)), args.only)
+        if not args.files:
+            measure("1,000 classes, 2,048 features", made_up(), args.only)
+
+
+if __name__ == "__main__":
+    main()
