@@ -43,6 +43,7 @@ extern const struct kernels F32, F64;
 #else
 #include "half.h"
 #include "neighbors.h"
+#include "shortlists.h"
 #endif
 
 #if VECTOR_BYTES > 16 && defined(__clang__)
@@ -77,6 +78,8 @@ const struct kernels TABLE(TARGET, REAL_BITS) = {
     .widen_halves = widen_halves,
     .nearest = nearest,
     .class_hazards = class_hazards,
+    .offer_pairs = offer_pairs,
+    .nearest_shortlisted = nearest_shortlisted,
     .within = within,
 #endif
 };

@@ -71,6 +71,15 @@ struct pairs {
                    * plus the query's squared offset */
 };
 
+/* For each stored row, the others that are closer to it than its floor. */
+struct shortlists {
+    idx capacity;
+    const float *floors;
+    int32_t *counts;
+    float *closeness; /* (rows, capacity) */
+    int32_t *rows;    /* the same */
+};
+
 /* Row j's log hazard at distance d is shape * log1p(intercept - slope * d). */
 struct margins {
     idx classes;
@@ -163,6 +172,10 @@ struct kernels {
     enum outcome (*nearest)(const struct pairs *pairs, idx k, double *squared_distances);
     enum outcome (*class_hazards)(const struct pairs *pairs, const struct margins *margins,
                                   double *out, idx *winners);
+    void (*offer_pairs)(const struct shortlists *lists, const float *tile, idx top, idx height,
+                        idx left, idx width, const idx *rivals_from);
+    enum outcome (*nearest_shortlisted)(const struct pairs *pairs, const struct shortlists *lists,
+                                        idx first, idx k, double *squared_distances);
     void (*within)(const struct pairs *pairs, const double *squared_radii, uint8_t *bits);
 };
 

@@ -31,8 +31,26 @@ INLINE float surely_farther(const struct pairs *p, idx query, double closeness) 
     return closeness - p->slack * (squared_offset + fabs(closeness)) - 1e-30;
 }
 
+/* Measures a shortlist of at least k rows again, and writes the k least squared distances.
+ * `floor` is surely farther than the k-th closest. `measured` has room for the list. */
+INLINE enum outcome measure_shortlist(const struct pairs *p, idx query, const float *closeness,
+                                      integer *rows, idx listed, float floor, idx k,
+                                      double *measured, double *out) {
+    idx count = 0;
+    for (idx i = 0; i < listed; i++) {
+        rows[count] = rows[i];
+        count += closeness[i] >= floor;
+    }
+    double *to = count == k ? out : measured;
+    for (idx i = 0; i < count; i++) {
+        fetch_row(p, rows[lesser(i + STEPS_AHEAD, count - 1)]);
+        to[i] = exact_squared_distance(p, query, rows[i]);
+    }
+    return count > k ? F64.keep_extremes(measured, 1, count, k, -1, out) : DONE;
+}
+
 /* The squared distances from each query to its k <= n_rows nearest rows, in no order. */
-static enum outcome nearest(const struct pairs *p, idx k, double *out_squares) {
+static enum outcome nearest(const struct pairs *p, idx k, double *out) {
     const idx n = p->n_rows;
     struct selector s = {0};
     integer *positions = reserve((n + LANES) * sizeof *positions);
@@ -41,22 +59,10 @@ static enum outcome nearest(const struct pairs *p, idx k, double *out_squares) {
     for (idx q = 0; q < p->n_queries && outcome == DONE; q++) {
         const float *closeness = p->closeness + q * n;
         float bound = k == 1 ? row_max(closeness, n) : bound_for_largest(closeness, n, k, &s);
-        idx shortlisted =
-            gather_at_least(closeness, n, surely_farther(p, q, bound), s.kept, positions);
-        float floor =
-            surely_farther(p, q, k == 1 ? bound : kth_largest(s.kept, shortlisted, k, &s));
-        idx count = 0;
-        for (idx i = 0; i < shortlisted; i++) {
-            positions[count] = positions[i];
-            count += s.kept[i] >= floor;
-        }
-        double *out = out_squares + q * k, *to = count == k ? out : measured;
-        for (idx i = 0; i < count; i++) {
-            fetch_row(p, positions[lesser(i + STEPS_AHEAD, count - 1)]);
-            to[i] = exact_squared_distance(p, q, positions[i]);
-        }
-        if (count > k)
-            outcome = F64.keep_extremes(measured, 1, count, k, -1, out);
+        idx listed = gather_at_least(closeness, n, surely_farther(p, q, bound), s.kept, positions);
+        float floor = surely_farther(p, q, k == 1 ? bound : kth_largest(s.kept, listed, k, &s));
+        outcome =
+            measure_shortlist(p, q, s.kept, positions, listed, floor, k, measured, out + q * k);
     }
     release(s.kept);
     release(measured);

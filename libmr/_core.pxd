@@ -1,5 +1,5 @@
 cimport numpy as cnp
-from libc.stdint cimport uint8_t, uint16_t
+from libc.stdint cimport int32_t, uint8_t, uint16_t
 
 
 cdef extern from "kernels.h" nogil:
@@ -50,6 +50,13 @@ cdef extern from "kernels.h" nogil:
         const float *closeness
         const float *operand
         double slack
+
+    struct shortlists:
+        idx capacity
+        const float *floors
+        int32_t *counts
+        float *closeness
+        int32_t *rows
 
     struct margins:
         idx classes
@@ -121,6 +128,9 @@ cdef extern from "kernels.h" nogil:
         void (*widen_halves)(const uint16_t *, idx, float *) nogil
         outcome (*nearest)(const pairs *, idx, double *) nogil
         outcome (*class_hazards)(const pairs *, const margins *, double *, idx *) nogil
+        void (*offer_pairs)(
+            const shortlists *, const float *, idx, idx, idx, idx, const idx *) nogil
+        outcome (*nearest_shortlisted)(const pairs *, const shortlists *, idx, idx, double *) nogil
         void (*within)(const pairs *, const double *, uint8_t *) nogil
 
     struct target:

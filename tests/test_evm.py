@@ -6,8 +6,9 @@ import pytest
 import scipy.spatial
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import network
+from scipy.spatial.distance import cdist
 
-from libmr import EVM
+from libmr import EVM, fit_low
 from libmr._math.neighbors import _scaled
 
 pytestmark = pytest.mark.usefixtures("target")
@@ -128,3 +129,21 @@ def test_the_default_threshold_holds_its_rate(per_class, copies, cover):
     features += 0.01 * np.random.default_rng(0).normal(size=features.shape)
     detector = EVM(cover_threshold=cover).fit(features, np.tile(train.y, copies))
     assert 0.01 < np.mean(detector.predict(fresh.features) == -1) < 0.1
+
+
+@pytest.mark.parametrize("distance", ["cosine", "euclidean"])
+@pytest.mark.parametrize("data", ["plain", "repeats", "one large class"])
+def test_half_of_the_product_finds_the_same_rivals(distance, data, monkeypatch):
+    """Repeats overflow the shortlists, and a large class leaves too few rivals in the sample."""
+    monkeypatch.setattr("libmr.detectors.evm.rivals.TILE_WIDTH", 301)
+    _, y, features = network(1500, 7, dtype="f4")
+    if data == "repeats":
+        features[::4] = features[0]
+    y = np.where(np.arange(1500) < 70, y, 0) if data == "one large class" else y
+    detector = EVM(55, distance).fit(features, y)
+    rows, own = detector.extreme_vectors_.astype(float), detector.extreme_labels_
+    margins = np.where(own[:, None] == own, np.inf, cdist(rows, rows, distance) / 2)
+    varied = np.ptp(np.sort(margins)[:, :55], axis=1) > 1e-4
+    expected, fits = fit_low(margins[varied], 55, translate=1), detector.weibull_[varied]
+    assert_allclose(fits.small_score, expected.small_score, rtol=1e-5, atol=1e-7)
+    assert_allclose(fits.shape, expected.shape, rtol=1e-3)

@@ -92,6 +92,7 @@ class StoredRows:
         self.centre = self.vectors.mean(axis=0, dtype=FLOAT64).astype(self.vectors.dtype)
         # The product's rounding error, relative to the two squared norms.
         self.error = (4 + math.sqrt(rows.shape[1])) * 2.0**-23
+        self.slack = 8 * self.error
         # BLAS repacks this for every block, and does so faster when it is (d, n).
         self.operand = np.empty((self.vectors.shape[1] + 2, len(rows)), FLOAT32)
         for span in _blocks.spans(len(rows), 256):
@@ -120,21 +121,18 @@ class StoredRows:
     def block_length(self, n_rows: int) -> int:
         return max(min(MOST_PAIRS // n_rows, MOST_QUERIES), 1)
 
-    def pairs(
-        self, queries: Queries, among: slice, scratch: Array, skip: slice | None = None
-    ) -> Pairs:
-        """One block, held in ``scratch``. Columns in ``skip`` are left for the caller to fill."""
+    def pairs(self, queries: Queries, among: slice, scratch: Array) -> Pairs:
+        """One block, held in ``scratch``."""
         operand = self.operand[:, among]
         shape = (len(queries.vectors), operand.shape[1])
         closeness = scratch[: shape[0] * shape[1]].reshape(shape)
-        if skip is None:
-            np.matmul(queries.operand, operand, out=closeness)
-        else:
-            for side in (slice(skip.start), slice(skip.stop, None)):
-                np.matmul(queries.operand, operand[:, side], out=closeness[:, side])
-        return Pairs(
-            queries.vectors, self.vectors[among], closeness, queries.operand, 8 * self.error
-        )
+        np.matmul(queries.operand, operand, out=closeness)
+        return Pairs(queries.vectors, self.vectors[among], closeness, queries.operand, self.slack)
+
+    def unmeasured(self, queries: Queries) -> Pairs:
+        """All pairs with no closeness, for a kernel that has its shortlists already."""
+        closeness = np.empty((len(queries.vectors), 0), FLOAT32)
+        return Pairs(queries.vectors, self.vectors, closeness, queries.operand, self.slack)
 
     def blocks(self, queries: Queries, among: slice = slice(None)) -> Iterator[tuple[slice, Pairs]]:
         """Each span of the queries with its pairs, which the next block overwrites."""

@@ -41,6 +41,33 @@ def nearest(block, idx k):
     return squared_distances
 
 
+cdef shortlists describe_shortlists(lists) except *:
+    return shortlists(
+        lists.rows.shape[1], <float *>buffer(lists.floors, cnp.NPY_FLOAT),
+        <int32_t *>buffer(lists.counts, cnp.NPY_INT32),
+        <float *>buffer(lists.closeness, cnp.NPY_FLOAT),
+        <int32_t *>buffer(lists.rows, cnp.NPY_INT32))
+
+
+def offer_pairs(lists, cnp.ndarray tile, idx top, idx left, cnp.ndarray rivals_from):
+    cdef shortlists s = describe_shortlists(lists)
+    cdef const float *closeness = <float *>buffer(tile, cnp.NPY_FLOAT)
+    cdef const idx *starts = indices(rivals_from)
+    with nogil:
+        active.f32.offer_pairs(&s, closeness, top, tile.shape[0], left, tile.shape[1], starts)
+
+
+def nearest_shortlisted(block, lists, idx first, idx k):
+    cdef pairs p = describe_pairs(block)
+    cdef shortlists s = describe_shortlists(lists)
+    squared_distances = empty(cnp.NPY_DOUBLE, p.n_queries, k)
+    cdef double *out = doubles(squared_distances)
+    with nogil:
+        result = active.f32.nearest_shortlisted(&p, &s, first, k, out)
+    succeeded(result)
+    return squared_distances
+
+
 def class_hazards(block, cnp.ndarray starts, cnp.ndarray exact, cnp.ndarray rough, bint squared):
     cdef pairs p = describe_pairs(block)
     cdef margins m = margins(
