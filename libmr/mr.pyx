@@ -544,8 +544,7 @@ cdef class MR:
         >>> mr.mr_save("mr.txt")
         """
         text = str(self).encode()
-        with open(os.fspath(filename), "wb") as file:
-            file.write(text)
+        _storage.write_atomically(os.fspath(filename), lambda file: file.write(text))
 
     def mr_load(self, filename):
         """Becomes the model that ``mr_save`` wrote. After an error it is unchanged.

@@ -418,7 +418,7 @@ class Detector(Estimator, Contract):
         >>> logits, y, features = libmr.toy_activations()
         >>> libmr.OpenMax().fit(logits, y).to_onnx("detector.onnx")
         """
-        from .._onnx import write_graph
+        from .onnx import write_graph  # which needs the extra
 
         write_graph(path, *self._exported(dtype), as_float_type(dtype))
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from . import __version__, _storage
-from ._arrays import DType
-from ._detector.contract import State
-from ._detector.export import Predictor
-from ._detector.rows import Rows
-from ._math import extended
+from .. import __version__, _storage
+from .._arrays import DType
+from .contract import State
+from .export import Predictor
+from .rows import Rows
+from .._math import extended
 
 try:
     import ndonnx
