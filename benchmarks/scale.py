@@ -126,6 +126,13 @@ def calls(n: int) -> dict[str, Job]:
             detector, test, train = kind().fit(*few), [logits, features], (logits, y, features)
         jobs[f"`{name}.fit`"] = partial(kind().fit, *train)
         jobs[f"`{name}.predict_proba`"] = partial(detector.predict_proba, *test)
+    standard = libmr.baselines.standard()
+    for name in ("Energy", "Mahalanobis", "KNN", "GHOST"):
+        jobs[f"`{name}.fit`"] = partial(standard[name].fit, logits, y, features)
+        scorer = type(standard[name])().fit(*few)
+        jobs[f"`{name}.score_samples`"] = partial(scorer.score_samples, logits, features)
+    jobs["`EmbeddingRecognizer.fit`"] = partial(libmr.EmbeddingRecognizer().fit, features, y)
+    jobs["`matching.normalize`"] = partial(libmr.matching.normalize, features)
     return jobs | {"`calibrate`": partial(libmr.OpenMax().fit(*few[:2]).calibrate, logits)}
 
 

@@ -134,7 +134,13 @@ def scores(old: Any) -> None:
             Peer("0.1.9", old and partial(mr.w_score_vector, x), faster=goal),
             Peer(
                 "SciPy",
-                partial(stats.weibull_min.cdf, values, one.shape, one.small_score - 1, one.scale),
+                partial(
+                    stats.weibull_min.cdf,
+                    values,
+                    one.shape,
+                    one.small_score - one.translate,
+                    one.scale,
+                ),
             ),
         )
         for classes in (10, 1000):
@@ -204,7 +210,7 @@ def openmax(_: Any) -> None:
             f"`OpenMax.fit`, {n:,} x {classes:,}",
             partial(libmr.OpenMax().fit, logits, y),
             1,
-            Peer("`argmax(1)`", partial(logits.argmax, 1), within=5),
+            Peer("`argmax(1)`", partial(logits.argmax, 1), within=4),
             Peer("NumPy", partial(plain.fit, logits, y), faster=2),
             Peer("pytorch-ood", ood and partial(theirs.fit, logits, y)),
         )
@@ -256,7 +262,7 @@ def neighbours(old: Any) -> None:
                 f"`EVM.fit`, {shape}",
                 partial(evm.fit, features, y),
                 1,
-                Peer("matrix product", partial(np.matmul, features, twin.T), within=1.25),
+                Peer("matrix product", partial(np.matmul, features, twin.T), within=0.9),
             )
             compare(
                 f"`EVM.predict`, {len(test):,} rows",

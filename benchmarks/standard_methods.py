@@ -4,7 +4,7 @@ Files are as for accuracy.py, with the head. Without any, it makes up 1,000 clas
 features. "Product" is the bare matrix product that a method cannot do without.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -21,11 +21,12 @@ QUERIES = 2048
 
 
 def made_up(n: int = 20_000, classes: int = 1000, width: int = 2048) -> dict[str, np.ndarray]:
-    _, labels, features = harness.activations(n + QUERIES, classes, width)
-    features = np.maximum(features, 0)
-    means = np.array([features[labels == c].mean(axis=0) for c in range(classes)])
-    weight = (means - means.mean(axis=0)) / 50
-    bias = -weight @ means.mean(axis=0)
+    rng, labels = np.random.default_rng(0), np.arange(n + QUERIES) % classes
+    centres = rng.standard_normal((classes, width), np.float32)
+    features = np.maximum(centres[labels] + rng.standard_normal((len(labels), width), "f4") / 2, 0)
+    means = np.maximum(centres, 0)
+    weight = (means - means.mean(axis=0)) * np.float32(40 / width)
+    bias = -np.einsum("ij,ij->i", weight, means + means.mean(axis=0)) / 2
     data = {"head_weight": weight, "head_bias": bias}
     for part, rows in (("train", slice(n)), ("test", slice(n, None))):
         data |= {f"{part}_features": features[rows], f"{part}_labels": labels[rows]}
@@ -33,7 +34,9 @@ def made_up(n: int = 20_000, classes: int = 1000, width: int = 2048) -> dict[str
     return data
 
 
-def their_methods(data: dict[str, np.ndarray]) -> dict[str, Callable[..., torch.Tensor]]:
+def their_methods(
+    data: dict[str, np.ndarray], skip: Sequence[str] = ()
+) -> dict[str, Callable[..., torch.Tensor]]:
     """Functions of (logits, features) tensors, with our default settings."""
 
     def load(module: str, name: str) -> type:
@@ -56,6 +59,7 @@ def their_methods(data: dict[str, np.ndarray]) -> dict[str, Callable[..., torch.
         "FDBD": load("fdbd", "fDBD")(None, head),
         "NCI": load("nci", "NCI")(None, head),
     }
+    on_features = {name: method for name, method in on_features.items() if name not in skip}
     for method in on_features.values():
         method.fit_features(train, labels)
     on_features["KNN"].knn.n_jobs = 1

@@ -5,27 +5,28 @@ Each cell's peer is the fastest of the alternatives named for it.
 
 import itertools
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import harness
 import numpy as np
 import numpy_peers as plain
+import sweep_detectors
+import torch
 from harness import activations, duration, race, times
 from scipy import stats
 from scipy.special import softmax
-from sklearn.metrics import roc_auc_score, roc_curve
+from sklearn.metrics import average_precision_score, f1_score, roc_auc_score, roc_curve
 from sklearn.neighbors import NearestNeighbors
+from sweep_detectors import Cell
 from threadpoolctl import threadpool_limits
 
 import libmr
 from libmr import metrics
 
 RNG = np.random.default_rng(0)
-Cell = tuple[str, Callable[[], Any], dict[str, Any]]
 ROWS = (1, 30, 1000, 1_000_000)
 
 
@@ -37,10 +38,7 @@ def forms(array: np.ndarray) -> Iterator[tuple[str, Any]]:
         yield "Fortran", np.asfortranarray(array)
     if array.size < 2_000_000:
         yield "list", array.tolist()
-    if find_spec("torch"):
-        import torch
-
-        yield "tensor", torch.from_numpy(array)
+    yield "tensor", torch.from_numpy(array)
 
 
 def fits(old: Any) -> Iterator[Cell]:
@@ -97,7 +95,11 @@ def fits(old: Any) -> Iterator[Cell]:
 
 def scores(old: Any) -> Iterator[Cell]:
     data = RNG.gamma(3, size=(37, 400))
-    fit, batch, terms = libmr.fit_high(data[0]), libmr.fit_high(data), plain.fit_high(data, 20)
+    fit, batch, terms = (
+        libmr.fit_high(data[0], translate=1),
+        libmr.fit_high(data, translate=1),
+        plain.fit_high(data, 20),
+    )
     one = [float(term[0]) for term in terms]
     if mr := old and old.MR():
         mr.fit_high(data[0], 20)
@@ -133,6 +135,15 @@ def scores(old: Any) -> Iterator[Cell]:
                 partial(getattr(fit, name), values),
                 {"NumPy": partial(peer, values), "SciPy": theirs},
             )
+        yield (
+            f"tail_probability, {n}",
+            partial(fit.tail_probability, x),
+            {
+                "NumPy": lambda x=x: np.where(
+                    x < one[2], 1, 0.05 * np.exp(-4 * np.sinh(plain.hazard(x, *one) / 4))
+                )
+            },
+        )
         labels = RNG.integers(0, 37, n)
         yield (
             f"fits[labels].w_score, {n}",
@@ -146,6 +157,28 @@ def scores(old: Any) -> Iterator[Cell]:
                 partial(batch.w_score, values),
                 {"NumPy": partial(plain.w_score, values, *terms)},
             )
+
+
+def matching(_: Any) -> Iterator[Cell]:
+    def normalize(scores: np.ndarray) -> np.ndarray:
+        top = np.partition(scores, -21)[:, -21:]
+        terms = plain.solve(np.sort(top)[:, :-1])
+        return plain.w_score(scores, *(term[:, None] for term in terms))
+
+    for shape, dtype in (
+        ((1, 500), "f8"),
+        ((300, 77), "f4"),
+        ((3000, 3000), "f4"),
+        ((30, 300_000), "f2"),
+    ):
+        scores = [RNG.normal(size=shape).astype(dtype) for _ in range(2)]
+        for name, argument, peer in (
+            ("normalize", scores[0], normalize),
+            ("fuse", scores, lambda both: sum(map(normalize, both))),
+            ("confidence", scores[0], lambda s: plain.fit_high(s, min(s.shape[1] - 2, 100))),
+        ):
+            call = partial(getattr(libmr.matching, name), argument)
+            yield f"{name}, {shape} {dtype}", call, {"NumPy": partial(peer, argument)}
 
 
 def softmax_detectors(_: Any) -> Iterator[Cell]:
@@ -261,6 +294,11 @@ def evaluation(_: Any) -> Iterator[Cell]:
                 curve,
             )
             yield f"auroc, {n} {form}", partial(metrics.auroc, labels, s), area
+        yield f"fpr_at_tpr, {n}", partial(metrics.fpr_at_tpr, labels, s), curve
+        peer = partial(average_precision_score, labels >= 0, s)
+        yield f"aupr, {n}", partial(metrics.aupr, labels, s), {"scikit-learn": peer}
+        peer = partial(f1_score, labels.clip(-1), predicted, average="macro")
+        yield f"macro_f1, {n}", partial(metrics.macro_f1, labels, predicted), {"scikit-learn": peer}
         yield f"oscr_area, {n}", partial(metrics.oscr_area, labels, predicted, s), area
         yield f"ccr_at_fpr, {n}", partial(metrics.ccr_at_fpr, labels, predicted, s, 0.01), curve
         yield (
@@ -306,16 +344,20 @@ def delegated(_: Any) -> Iterator[Cell]:
 
 
 def main() -> None:
-    sections = {
-        f.__name__: f
-        for f in (fits, scores, softmax_detectors, neighbour_detectors, evaluation, delegated)
-    }
+    own = (fits, scores, matching, softmax_detectors, neighbour_detectors, evaluation, delegated)
+    more = (
+        sweep_detectors.standard_methods,
+        sweep_detectors.recognizers,
+        sweep_detectors.calibration,
+    )
+    sections = {section.__name__: section for section in own + more}
     parser = harness.parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=sections, default=sections)
     parser.add_argument("--threads", type=int, default=1, help="for libmr and for BLAS")
     args = parser.parse_args()
     old, results = harness.load_old(args.old), []
     libmr.set_num_threads(args.threads)
+    torch.set_num_threads(args.threads)
     with threadpool_limits(args.threads), np.errstate(all="ignore"):
         for section in args.only:
             for name, ours, peers in sections[section](old):

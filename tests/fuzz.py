@@ -76,13 +76,13 @@ def tails(rng):
     scores = fits.w_score(x)
     assert_array_equal(np.isnan(scores), np.broadcast_to(np.isnan(x), scores.shape))
     assert not ((scores < 0) | (scores > 1)).any()
-    assert_allclose(fits.sf(x), 1 - scores, atol=1e-6)
-    assert_allclose(fits.w_score(x.astype(float)), scores, atol=1e-5)
+    assert_allclose(fits.sf(x), 1 - scores, rtol=0, atol=1e-6)
+    assert_allclose(fits.w_score(x.astype(float)), scores, rtol=0, atol=1e-5)
     assert_array_equal(fits.pdf(x) >= 0, scores >= 0)
     assert_array_equal(fits.logsf(x) <= 0, scores >= 0)
     assert not np.isnan(fits.inv([[0], [1e-300], [rng.random()], [1]])).any()
     if len(fits):
-        assert_allclose(fits[0].w_score(float(x[0, 0])), scores[0, 0], atol=1e-5)
+        assert_allclose(fits[0].w_score(float(x[0, 0])), scores[0, 0], rtol=0, atol=1e-5)
 
 
 def usable(values):

@@ -85,6 +85,6 @@ def test_a_cluster_survives_losing_a_worker(tmp_path):
         fits = libmr.fit_high(logits, axis=0)
         groups = libmr.fit_high(logits[:, 0], groups=np.array(list("abcde"))[TRAIN.y])
     assert (tmp_path / "died").exists()
-    assert_allclose(proba, fitted("OpenMax").predict_proba(TEST.logits), atol=1e-10)
+    assert_allclose(proba, fitted("OpenMax").predict_proba(TEST.logits), rtol=0, atol=1e-10)
     assert_allclose(fits.shape, libmr.fit_high(TRAIN.logits, axis=0).shape)
     assert_allclose(groups.shape, libmr.fit_high(TRAIN.logits[:, 0], groups=TRAIN.y).shape)

@@ -20,7 +20,7 @@ def test_tails_take_every_form(shape, tmp_path):
         assert_allclose(libmr.fit_high(form).shape, fit.shape, rtol=1e-12, err_msg=name)
         scores = one.w_score(form)
         assert_allclose(
-            scores, one.w_score(clean), atol=8 * np.finfo(scores.dtype).eps, err_msg=name
+            scores, one.w_score(clean), rtol=0, atol=8 * np.finfo(scores.dtype).eps, err_msg=name
         )
         assert_array_equal(libmr._arrays.as_reals(form, name), clean)
 
@@ -32,7 +32,7 @@ def test_detectors_take_every_form(kind, tmp_path):
     expected = fitted(kind, data).predict_proba(X, features)
     for name, form in awkward_forms(X, tmp_path):
         proba = DETECTORS[kind]().fit(form, data.y, features).predict_proba(form, features)
-        assert_allclose(proba, expected, atol=2e-4, err_msg=name)
+        assert_allclose(proba, expected, rtol=0, atol=2e-4, err_msg=name)
         assert_array_equal(libmr._arrays.as_reals(form, name), X)
 
 

@@ -97,7 +97,7 @@ def test_gradients(fw):
     )
     gradient = fw.grad(lambda z: entropic_open_set_loss(z, LABELS))(fw.array(LOGITS, "float32"))
     goal = np.where(LABELS[:, None] < 0, 0.25, np.eye(4)[np.abs(LABELS) % 4])
-    assert_allclose(fw.read(gradient), (softmax(LOGITS, axis=1) - goal) / 9, atol=1e-7)
+    assert_allclose(fw.read(gradient), (softmax(LOGITS, axis=1) - goal) / 9, rtol=0, atol=1e-7)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

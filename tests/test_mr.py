@@ -112,7 +112,7 @@ def test_every_form_of_data(tmp_path):
         mr.fit_high(form, 20)
         scores = mr.w_score_vector(form)
         assert scores.dtype == np.float64
-        assert_allclose(scores.ravel(), expected.w_score(clean), atol=1e-13)
+        assert_allclose(scores.ravel(), expected.w_score(clean), rtol=0, atol=1e-13)
     mr.fit_high(dict(enumerate(clean)).values(), 20)
     assert mr.to_weibull().shape == expected.shape
     assert mr.w_score_vector([]).shape == (0,)
@@ -302,7 +302,7 @@ def test_svm_fit_types_score_the_complement(fit_type):
     fields[8] = fit_type
     mr = load_from_binary(struct.pack(FORMAT, *fields))
     assert mr.w_score(5.0) == pytest.approx(1 - fit().w_score(5.0))
-    assert_allclose(mr.w_score_vector(DATA), 1 - fit().w_score_vector(DATA), atol=1e-15)
+    assert_allclose(mr.w_score_vector(DATA), 1 - fit().w_score_vector(DATA), rtol=0, atol=1e-15)
 
 
 def test_verbose_belongs_to_the_object(capsys):

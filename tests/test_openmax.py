@@ -93,7 +93,9 @@ def test_crops(revise, on_features, dtype, offset):
     sure = np.array([20, 30, 900])[:, None, None] * np.eye(5)[[0, 0, 0]]
     baseline = MaxSoftmax().fit(train, TRAIN.y)
     assert_allclose(baseline.score_samples(sure), np.array([20, 30, 900]) - np.log(4))
-    assert_allclose(baseline.predict_proba(test)[:, :-1], softmax(test, 2).mean(1), atol=1e-6)
+    assert_allclose(
+        baseline.predict_proba(test)[:, :-1], softmax(test, 2).mean(1), rtol=0, atol=1e-6
+    )
 
 
 @pytest.mark.parametrize(("gain", "shift"), [(100, 0), (1, 900), (1, -900), (1, -2e4)])
@@ -101,7 +103,7 @@ def test_huge_and_negative_logits(gain, shift, offset):
     train, test = gain * TRAIN.logits + shift, gain * TEST.logits + shift
     assert_literal(train, TRAIN.y, test, distance="euclidean", offset=offset)
     proba = OpenMax().fit(train.astype("f4"), TRAIN.y).predict_proba(test.astype("f4"))
-    assert_allclose(proba.sum(axis=1), 1, atol=1e-6)
+    assert_allclose(proba.sum(axis=1), 1, rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize("unit", [1e-30, 1e25])
@@ -163,7 +165,7 @@ def test_revising_probabilities_ignores_an_offset():
         )
         return detector.predict_proba(TEST.logits + offset, TEST.features)
 
-    assert_allclose(proba(10), proba(0), atol=1e-12)
+    assert_allclose(proba(10), proba(0), rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("correct", [0, 1, 2])
@@ -216,7 +218,7 @@ def test_softmax(dtype):
     detector, logits = MaxSoftmax().fit(TRAIN.logits, TRAIN.y), TEST.logits.astype(dtype)
     expected = softmax(logits.astype(float), axis=1)
     assert_allclose(detector.predict_proba(logits), np.pad(expected, [(0, 0), (0, 1)]), rtol=3e-6)
-    assert_allclose(detector.score_samples(logits), logit(expected.max(axis=1)), atol=1e-6)
+    assert_allclose(detector.score_samples(logits), logit(expected.max(axis=1)), rtol=0, atol=1e-6)
     margins = np.array([20, 30, 200, 900, 1e30])
     sure = (margins[:, None] * np.eye(5)[0]).astype(dtype)
     assert_allclose(detector.score_samples(sure), margins - np.log(4), rtol=1e-6)

@@ -24,7 +24,9 @@ def close_figures():
 def test_oscr_adds_to_its_axes():
     ax = plot.oscr([0, 0, -1, -1], [0, 0, 0, 0], [4, 2, 3, 1], label="one")
     assert plot.oscr([0, -1], [0, 0], [2, 1], ax, label="two") is ax
-    assert_allclose(ax.lines[0].get_xydata(), [[0, 0], [0, 0.5], [0.5, 1], [1, 1]], atol=1e-9)
+    assert_allclose(
+        ax.lines[0].get_xydata(), [[0, 0], [0, 0.5], [0.5, 1], [1, 1]], rtol=0, atol=1e-9
+    )
     assert len(ax.get_legend().get_texts()) == 2
 
 

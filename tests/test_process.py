@@ -86,7 +86,7 @@ def test_threads_share_a_model(kind):
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda test: detector.predict_proba(*test), tests))
     for test, result in zip(tests, results):
-        np.testing.assert_allclose(result, detector.predict_proba(*test), atol=1e-6)
+        np.testing.assert_allclose(result, detector.predict_proba(*test), rtol=0, atol=1e-6)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forking is only safe on Linux")

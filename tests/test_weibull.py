@@ -56,7 +56,9 @@ def test_limits(dtype, shape):
 def test_a_lone_value_against_a_huge_shape(spread, translate):
     values = spread * translate * np.arange(5.0)
     fit, oracle = fit_high(values, 5, translate=translate), fit_tail(values, 5, 1, translate)
-    assert_allclose([fit.w_score(v) for v in values.tolist()], oracle.cdf(values), atol=1e-12)
+    assert_allclose(
+        [fit.w_score(v) for v in values.tolist()], oracle.cdf(values), rtol=0, atol=1e-12
+    )
 
 
 def test_a_value_just_inside_the_support():
@@ -85,7 +87,7 @@ def test_float32_beyond_its_comfort(scale):
     values = (np.random.default_rng(0).gamma(2, size=100) * scale).astype("f4")
     scores = fit_high(values, 20).w_score(values)
     assert scores.dtype == np.float32
-    assert_allclose(scores, fit_tail(values, 20).cdf(values), atol=1e-5)
+    assert_allclose(scores, fit_tail(values, 20).cdf(values), rtol=0, atol=1e-5)
 
 
 @given(SEEDS, st.sampled_from([1.0, 10000.0, "auto"]), st.sampled_from([fit_high, fit_low]))
@@ -93,8 +95,8 @@ def test_monotone_and_invertible(seed, translate, fitter):
     fit = fitter(np.random.default_rng(seed).normal(size=100), 20, translate=translate)
     assert (np.diff(fit.w_score(fit.sign * np.linspace(-5, 8, 2001))) >= 0).all()
     p = np.linspace(0.001, 0.999, 99)
-    assert_allclose(fit.cdf(fit.inv(p)), p, atol=1e-12)
-    assert_allclose(fit.cdf(fit.inv(p)) + fit.sf(fit.inv(p)), 1, atol=1e-15)
+    assert_allclose(fit.cdf(fit.inv(p)), p, rtol=0, atol=1e-12)
+    assert_allclose(fit.cdf(fit.inv(p)) + fit.sf(fit.inv(p)), 1, rtol=0, atol=1e-15)
 
 
 @pytest.mark.parametrize("blocks", ["large", "small"])
@@ -120,10 +122,10 @@ def test_broadcasting(x_shape, batch_shape, blocks, request):
     expected = scipys("cdf", x, shape, scale, small, sign=sign)
     for values in (x, np.array(x, order="F")):
         assert fits.w_score(values).shape == expected.shape
-        assert_allclose(fits.w_score(values), expected, atol=1e-13)
-    assert_allclose(fits.w_score(x, out=np.empty(expected.shape)), expected, atol=1e-13)
-    assert_allclose(fits.w_score(x.astype("f4")), expected, atol=1e-5)
-    assert_allclose(fits.cdf(fits.inv(expected)), expected, atol=1e-12)
+        assert_allclose(fits.w_score(values), expected, rtol=0, atol=1e-13)
+    assert_allclose(fits.w_score(x, out=np.empty(expected.shape)), expected, rtol=0, atol=1e-13)
+    assert_allclose(fits.w_score(x.astype("f4")), expected, rtol=0, atol=1e-5)
+    assert_allclose(fits.cdf(fits.inv(expected)), expected, rtol=0, atol=1e-12)
 
 
 def test_result_types():
@@ -142,7 +144,7 @@ def test_out():
     expected = fit.w_score(x)
     for out in (np.empty(3000), np.empty(6000)[::2], np.empty(3000, "f4"), np.empty(3000, ">f8")):
         assert fit.w_score(x, out=out) is out
-        assert_allclose(out, expected, atol=1e-7)
+        assert_allclose(out, expected, rtol=0, atol=1e-7)
     in_place, shifted = x.copy(), np.append(x, 0)
     assert_array_equal(fit.w_score(in_place, in_place), expected)
     assert_array_equal(fit.w_score(shifted[:-1], shifted[1:]), expected)

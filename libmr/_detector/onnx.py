@@ -7,10 +7,10 @@ import numpy as np
 
 from .. import __version__, _storage
 from .._arrays import DType
+from .._math import extended
 from .contract import State
 from .export import Predictor
 from .rows import Rows
-from .._math import extended
 
 try:
     import ndonnx
