@@ -32,8 +32,9 @@ def _alignments(state: State, projections: Tensor) -> Tensor:
 
 def define_findings(xp: Namespace, state: State, rows: Rows) -> Findings:
     points, verdicts = define_queries(xp, rows, state["columns"], state["center"])
-    projections = points @ state["projection"]
-    white = state["gain"] * points + projections[:, : state["lift"].shape[0]] @ state["lift"]
+    projections = xp.matmul(points, state["projection"])
+    along_axes = projections[:, : state["lift"].shape[0]]
+    white = state["gain"] * points + xp.matmul(along_axes, state["lift"])
     keys, squared_length = projections[:, :KEY_WIDTH], _squares(xp, white)
 
     def against(codes: Tensor) -> tuple[Tensor, Tensor]:

@@ -45,11 +45,11 @@ def _nearest_slots(
     count, slots, width = stored.shape
     keys = keys - xp.take(state[prefix + "anchors"], groups, axis=0)
     if count <= FEW_GROUPS:
-        products = xp.reshape(keys @ xp.reshape(stored, (-1, width)).T, (-1, slots))
+        products = xp.reshape(xp.matmul(keys, xp.reshape(stored, (-1, width)).T), (-1, slots))
         firsts = (xp.cumulative_sum(xp.ones_like(groups)) - 1) * count
         products = xp.take(products, firsts + groups, axis=0)
     else:
-        products = (xp.take(stored, groups, axis=0) @ keys[:, :, None])[:, :, 0]
+        products = xp.matmul(xp.take(stored, groups, axis=0), keys[:, :, None])[:, :, 0]
     closeness = products + xp.take(state[prefix + "biases"], groups, axis=0)
     return top_k(xp, closeness, min(NEIGHBORS, slots))[1]
 
@@ -65,7 +65,7 @@ def squared_hull_distances(
     rows = xp.take(state[prefix + "rows"], xp.reshape(places, (-1,)), axis=0)
     offsets = xp.reshape(rows, (-1, k, width)) - white[:, None, :]
     # The batch goes last, so that each step below works on long runs of memory.
-    gram = xp.permute_dims(offsets @ xp.matrix_transpose(offsets), (1, 2, 0))
+    gram = xp.permute_dims(xp.matmul(offsets, xp.matrix_transpose(offsets)), (1, 2, 0))
     ones = xp.astype(used, white.dtype).T
     gram = gram * ones[:, None, :] * ones[None, :, :]
     identity = state["identity"][:k, :k, None]
