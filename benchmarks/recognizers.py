@@ -7,7 +7,6 @@ machine, and "speed" needs pytorch-ood. Unset OPENBLAS_CORETYPE, which slows onl
 
 import argparse
 import io
-import sys
 import tempfile
 import time
 import timeit
@@ -17,9 +16,9 @@ from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import MagicMock
 
 import numpy as np
+from harness import load_pytorch_ood
 
 import libmr
 from libmr.metrics import auroc, oscr_area
@@ -186,13 +185,11 @@ def seconds(job: Callable[[], object], number: int = 1) -> float:
 
 def speed(net: Network) -> Figures:
     """For the time of libmr 1.0.0 on one row, run the part "row" with that version."""
-    for name in ("torchvision", "torchvision.transforms", "torchvision.datasets"):
-        sys.modules.setdefault(name, MagicMock())
     import torch
-    from pytorch_ood.detector import KNN
 
     torch.set_num_threads(1)
-    knn = KNN(None).fit_features(torch.from_numpy(net.features), torch.from_numpy(net.y))
+    knn = load_pytorch_ood("detector.knn").KNN(None)
+    knn.fit_features(torch.from_numpy(net.features), torch.from_numpy(net.y))
     peer = seconds(partial(knn.predict_features, torch.from_numpy(net.test)))
     yield "pytorch-ood's KNN, µs a row", 1e6 * peer / len(net.test)
     for kind in KINDS:

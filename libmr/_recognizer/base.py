@@ -93,8 +93,8 @@ class Recognizer(Detector):
         return version1.Version1Kernel(state) if _is_version_1(state) else RecognizerKernel(state)
 
     def block_length(self, state: State) -> int:
-        if _is_version_1(state):  # each row gathers its class's axes
-            return max(2**22 // max(state["class_axes"][0].size, 1024), 16)
+        if _is_version_1(state):  # long blocks give each class's products enough rows
+            return max(2**21 // max(*state["position_means"].shape, 256), 1)
         return max(2**17 // max(state["means"].shape), 256)
 
     def w_scores(self, X: ArrayLike, features: ArrayLike | None = None) -> Array:

@@ -1,13 +1,14 @@
 """Fits the class means and the whitening, and stores a sample's rows in that space."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._arrays import FLOAT32, FLOAT64, Array, dense
 from .._math.statistics import ClassStatistics
-from .sample import Sample
+from .sample import Sample, residuals
 from .whitening import Whitening, main_axes, small_spans
 
 MOST_AXES = 128
@@ -18,29 +19,21 @@ FLOOR, FEW_ROWS_FLOOR = 0.03, 8.0
 def _scatter(sample: Sample, codes: Array, means: Array) -> tuple[Callable[[Array], Array], float]:
     """The scatter of all rows about their class means, as a product with it, and its trace."""
     points, rest = sample.queries.points, sample.rest
-    narrow_means, width = dense(means, FLOAT32), means.shape[1]
-
-    def residuals() -> Iterator[Array]:
-        for span in small_spans(points):
-            block = narrow_means.take(codes[span], axis=0)
-            np.subtract(points[span], block, out=block)
-            block[codes[span] < 0] = 0
-            yield block
-
+    width, blocks = means.shape[1], partial(residuals, points, codes, means)
     if rest is None and width > max(len(points) / 8, 256):  # the matrix would outweigh the rows
 
         def times(basis: Array) -> Array:
             narrow, product = dense(basis, FLOAT32), np.zeros(basis.shape)
-            for block in residuals():
+            for _, block in blocks():
                 product += block.T @ (block @ narrow)
             return product
 
-        return times, sum(float(np.vdot(block, block)) for block in residuals())
+        return times, sum(float(np.vdot(block, block)) for _, block in blocks())
     scatter = np.zeros((width, width))
     if rest is not None:
         gaps = (rest.means - means) * np.sqrt(rest.counts)[:, None]
         scatter += rest.scatter + gaps.T @ gaps
-    for block in residuals():
+    for _, block in blocks():
         scatter += block.T @ block
     return scatter.__matmul__, float(np.trace(scatter))
 

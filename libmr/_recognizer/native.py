@@ -20,6 +20,9 @@ class Scorer:
         self.tables, self.core = tables, _core.Recognizer(tables)
         self.projection, self.lift = tables["projection"], tables["lift"]
 
+    def __reduce__(self) -> tuple[type, tuple[State]]:
+        return Scorer, (self.tables,)  # Dask ships models to other processes
+
     def weigh(self, queries: Queries) -> Findings | None:
         """The points are offsets from the center. None if this width cannot hold a result."""
         projections = queries.points @ self.projection

@@ -12,6 +12,7 @@ from .._detector.calibration import Calibration, Request
 from .._detector.contract import State
 from .._detector.held_out import spread_sample
 from .._detector.rows import Source
+from ..errors import FitError
 from .native import Scorer
 from .points import Queries
 from .sample import read_queries
@@ -65,15 +66,20 @@ def recalibrate(state: State, scorer: Scorer, request: Request) -> Calibration:
         best, scores = scorer.weigh_stored(calibration_queries(state))[:2]
     own, predicted = state["held_classes"]
     stand_ins = np.flatnonzero(~covered[own])
-    if len(scores) < min(request.fewest_rows, len(own) // 2):  # most became training rows
+    if len(scores) < min(request.fewest_rows, len(own)):  # the changes have used them up
         stand_ins = np.arange(len(own))
     elif covered.any() and not request.per_class:
         wanted = round(len(scores) * counts[~covered].sum() / counts[covered].sum())
         stand_ins = stand_ins[spread_sample(len(stand_ins), max(wanted, 1))]
     scores = np.concatenate([scores, state["held_scores"][stand_ins]])
-    return Calibration.measure(
-        scores, np.concatenate([best, predicted[stand_ins]]), len(counts), request
-    )
+    best = np.concatenate([best, predicted[stand_ins]])
+    try:
+        return Calibration.measure(scores, best, len(counts), request)
+    except FitError as error:
+        raise FitError(
+            f"this change leaves {len(scores):,} rows to hold reject={request.reject} by, which is "
+            "too few; first calibrate on more rows, or ask for less"
+        ) from error
 
 
 def moved_threshold(threshold: Any, old: State, new: State, sources: Array) -> Calibration:

@@ -1,5 +1,6 @@
 """Chooses the training rows to store, and sums up the rest."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -139,6 +140,16 @@ def read_queries(source: Source, chosen: Array, columns: Array) -> Queries:
     return Queries(points, verdicts)
 
 
+def residuals(points: Array, codes: Array, means: Array) -> Iterator[tuple[slice, Array]]:
+    """The offsets from the class means, a few rows at a time. They are 0 for a negative code."""
+    means = dense(means, FLOAT32)
+    for span in small_spans(points):
+        block = means.take(codes[span], axis=0)
+        np.subtract(points[span], block, out=block)
+        block[codes[span] < 0] = 0
+        yield span, block
+
+
 def _statistics(source: Source, codes: Array, classes: int, columns: Array) -> ClassStatistics:
     """Of the points whose code is not negative, in one pass."""
     width = columns.shape[1] + 1
@@ -146,14 +157,18 @@ def _statistics(source: Source, codes: Array, classes: int, columns: Array) -> C
 
     def of_block(rows: Rows, own: Array) -> ClassStatistics:
         points = float32_queries(Rows(None, vectors_of(np, rows)), columns).points
-        return ClassStatistics.of(points, own, classes, "pooled")
+        statistics = ClassStatistics.of(points, own, classes)
+        # In place, since a second block of this size costs a fifth of the product's time.
+        for span, block in residuals(points, own, statistics.means):
+            points[span] = block
+        return statistics._replace(scatter=dense(points.T @ points, FLOAT64), spread="pooled")
 
     return (source if source.features is None else source.only_features()).reduce(
         of_block,
         ClassStatistics.merge,
         codes,
         # A merge costs as much as a few times as many rows as there are classes.
-        length=min(max(24 * classes, 2048), 2**25 // width + 1),
+        length=min(max(48 * classes, 2048), 2**25 // width + 1),
         threaded=False,
         progress=source.stage("statistics"),
     )

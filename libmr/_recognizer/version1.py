@@ -5,7 +5,6 @@ offsets from their class means.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,18 +45,28 @@ def _nearest(xp: Namespace, state: State, view: str, offsets: Tensor, codes: Ten
     return lengths(xp, offsets - xp.take(rows, nearest, axis=0))
 
 
+def _within_class(
+    xp: Namespace, state: State, directions: Tensor, positions: Tensor, codes: Tensor
+) -> list[Tensor]:
+    """The last three kinds, but for the class's gain on the first."""
+    axes = xp.take(state["class_axes"], codes, axis=0)
+    along = (directions[:, None, :] @ axes @ xp.matrix_transpose(axes))[:, 0, :]
+    return [
+        lengths(xp, directions - along),
+        _nearest(xp, state, "direction", directions, codes),
+        _nearest(xp, state, "position", positions, codes),
+    ]
+
+
 def define_findings(
-    xp: Namespace, state: State, rows: Rows, nearest: Callable[..., Tensor] | None = None
+    xp: Namespace, state: State, rows: Rows, within_class: Callable[..., Any] = _within_class
 ) -> Findings:
-    nearest = nearest or partial(_nearest, xp, state)
     (best, log_odds), vectors = best_and_log_odds(xp, rows.logits), vectors_of(xp, rows)
     positions = _offsets(xp, state, "position", vectors, best)
     directions = _offsets(xp, state, "direction", unit_length(xp, vectors), best)
-    axes = xp.take(state["class_axes"], best, axis=0)
-    along = (directions[:, None, :] @ axes @ xp.matrix_transpose(axes))[:, 0, :]
-    mahalanobis = xp.take(state["class_gains"], best, axis=0) * lengths(xp, directions - along)
-    distances = [nearest("direction", directions, best), nearest("position", positions, best)]
-    evidence = xp.stack([-log_odds, mahalanobis, *distances], axis=1)
+    length, *nearest = within_class(xp, state, directions, positions, best)
+    mahalanobis = xp.take(state["class_gains"], best, axis=0) * length
+    evidence = xp.stack([-log_odds, mahalanobis, *nearest], axis=1)
     return Findings(best, fuse(xp, state["fusion"], evidence), evidence)
 
 
@@ -67,7 +76,7 @@ def definition_tables(state: State) -> dict[str, Any]:
 
 
 class Version1Kernel(Kernel):
-    """The definition in float64, with a search of each query's own class alone."""
+    """The definition in float64, with a loop over the classes present."""
 
     float_type = staticmethod(result_type)
 
@@ -75,20 +84,27 @@ class Version1Kernel(Kernel):
         self.tables = definition_tables(state)
         self.views = {view: StoredRows(state[f"{view}_rows"]) for view in VIEWS}
 
-    def _nearest(self, view: str, offsets: Array, codes: Array) -> Array:
-        stored, order = self.views[view], np.argsort(codes, kind="stable")
-        queries, squared = stored.prepare(offsets[order]), np.empty(len(codes))
+    def _within_class(
+        self, xp: Namespace, state: State, directions: Array, positions: Array, codes: Array
+    ) -> Array:
+        order, found = np.argsort(codes, kind="stable"), np.empty((3, len(codes)))
+        views = [self.views["direction"], self.views["position"]]
+        queries = [view.prepare(a[order]) for view, a in zip(views, (directions, positions))]
         for run in class_spans(codes[order]):
-            among = slice(*self.tables["starts"][codes[order[run.start]] :][:2])
-            for span, pairs in stored.blocks(queries.part(run), among):
-                squared[order[run][span]] = _core.nearest(pairs, 1)[:, 0]
-        return stored.distances(squared)
+            code, own = codes[order[run.start]], order[run]
+            axes, offsets = state["class_axes"][code], directions[own]
+            found[0, own] = lengths(np, offsets - offsets @ axes @ axes.T)
+            for out, view, asked in zip(found[1:], views, queries):
+                among = slice(*state["starts"][code : code + 2])
+                for span, pairs in view.blocks(asked.part(run), among):
+                    out[own[span]] = view.distances(_core.nearest(pairs, 1)[:, 0])
+        return found
 
     def find(self, rows: Rows) -> Findings:
         from array_api_compat import numpy as xp
 
         with np.errstate(over="ignore"):
-            return define_findings(xp, self.tables, widened(rows), self._nearest)
+            return define_findings(xp, self.tables, widened(rows), self._within_class)
 
     def stored_rows(self) -> Array:
         return self.tables["position_rows"]
