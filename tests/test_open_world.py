@@ -7,6 +7,7 @@ import pickle
 import dask.array as da
 import numpy as np
 import pytest
+from fuzz import distort
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import fitted, inputs, network
 from sklearn import datasets
@@ -343,3 +344,47 @@ def test_dask_and_memory_maps_give_the_same_model(kind, tmp_path):
     for form in forms:
         found = fitted(kind, form, max_rows=500).score_samples(*inputs(kind, TEST))
         assert_allclose(found, expected, rtol=1e-3, atol=0)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_distorted_entry_is_refused_or_harmless(kind):
+    """The C kernel trusts what a file's checks let through."""
+    train, test = network(200), inputs(kind, network(40, seed=1))
+    detector = fitted(kind, train, max_rows=120).calibrate(*test)
+    state = detector.learn_unknown(*inputs(kind, network(20, seed=2, unknown=1.0))).__getstate__()
+    arrays, rng, outcomes = state["_fitted"], np.random.default_rng(0), []
+    for name in [name for name in arrays if name.startswith("state.")] * 8:
+        damaged = arrays | {name: np.asarray(distort(rng, arrays[name]))}
+        try:
+            with np.errstate(all="ignore"):
+                detector.__setstate__(state | {"_fitted": damaged})
+                answers = detector.predict(*test)
+        except ValueError:
+            outcomes.append("refused")
+            continue
+        assert set(answers) <= {-1, *range(5)}
+        outcomes.append("harmless")
+    assert min(map(outcomes.count, ("refused", "harmless"))) > 40
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_model_that_has_scored_can_be_shipped_to_a_worker(kind):
+    detector, rows = fitted(kind), inputs(kind, network(20, seed=1))
+    scores = detector.score_samples(*rows)
+    detector._model = pickle.loads(pickle.dumps(detector._model))
+    assert_array_equal(detector.score_samples(*rows), scores)
+
+
+def test_empty_changes_change_nothing():
+    detector = fitted(KINDS[1], TRAIN)
+    before = pickle.dumps(detector)
+    detector.partial_fit(np.empty((0, 32)), []).learn_unknown(np.empty((0, 32))).forget([])
+    assert pickle.dumps(detector) == before
+
+
+def test_a_change_that_leaves_too_few_rows_for_the_guarantee_says_so():
+    detector = EmbeddingRecognizer().fit(TRAIN.features[:30], TRAIN.y[:30])
+    detector.calibrate(HELD_OUT.features[:300], reject=0.01, confidence=0.95)
+    with pytest.raises(libmr.FitError, match="first calibrate on more rows"):
+        detector.forget([0, 1, 2])
+    assert len(detector.classes_) == 10
