@@ -137,13 +137,17 @@ def test_a_classifier_that_has_learnt_its_rows_by_heart_gets_a_lower_threshold()
 
 
 @pytest.mark.parametrize("kind", ["MetaRecognizer", "EmbeddingRecognizer"])
-@pytest.mark.parametrize(("n", "width"), [(3000, 64), (1000, 700)])
-def test_memory_and_file_size(kind, n, width):
-    data, file = network(n, 10, width, dtype="f4"), io.BytesIO()
-    fitted(kind, data).save(file)
+@pytest.mark.parametrize(
+    ("n", "classes", "width", "dtype"),
+    [(3000, 10, 64, "f4"), (1000, 10, 700, "f4"), (12000, 60, 100, "f8")],
+)
+def test_memory_and_file_size(kind, n, classes, width, dtype):
+    data, file = network(n, classes, width, dtype=dtype), io.BytesIO()
+    fitted(kind, data, max_rows=4000).save(file)
+    stored_bytes = 4 * min(n, 4000) * width
     tracemalloc.start()
-    fitted(kind, data)
+    fitted(kind, data, max_rows=4000)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 3 * data.features.nbytes
-    assert file.tell() < 0.7 * data.features.nbytes
+    assert peak < 3 * stored_bytes
+    assert file.tell() < 0.7 * stored_bytes

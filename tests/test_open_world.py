@@ -3,12 +3,15 @@
 import copy
 import io
 import pickle
+import subprocess
+import sys
+from pathlib import Path
 
 import dask.array as da
 import numpy as np
 import pytest
 from fuzz import distort
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from samples import fitted, inputs, network
 from sklearn import datasets
 
@@ -340,10 +343,13 @@ def test_dask_and_memory_maps_give_the_same_model(kind, tmp_path):
         data._replace(features=np.load(tmp_path / "features.npy", mmap_mode="r")),
         data._make(da.from_array(array, chunks=(700, *array.shape[1:])) for array in data),
     ]
+    if kind == "MetaRecognizer":
+        alone = [libmr.MetaRecognizer(500).fit(d.logits, d.y) for d in (data, forms[1])]
+        assert_array_equal(*(detector.score_samples(TEST.logits) for detector in alone))
     expected = fitted(kind, data, max_rows=500).score_samples(*inputs(kind, TEST))
     for form in forms:
         found = fitted(kind, form, max_rows=500).score_samples(*inputs(kind, TEST))
-        assert_allclose(found, expected, rtol=1e-3, atol=0)
+        assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -388,3 +394,16 @@ def test_a_change_that_leaves_too_few_rows_for_the_guarantee_says_so():
     with pytest.raises(libmr.FitError, match="first calibrate on more rows"):
         detector.forget([0, 1, 2])
     assert len(detector.classes_) == 10
+
+
+def test_the_benchmark_runs(tmp_path):
+    train, test = network(200), network(400, seed=1, unknown=0.6)
+    arrays = {"test_source": (test.y < 0) * (1 + np.arange(400) % 2)}
+    for split, data in (("train", train), ("test", test)):
+        arrays |= {f"{split}_{n}": a for n, a in zip(("logits", "labels", "features"), data)}
+    np.savez(tmp_path / "network.npz", **arrays)
+    script = Path(__file__).parents[1] / "benchmarks" / "recognizers.py"
+    command = [sys.executable, script, tmp_path / "network.npz"]
+    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "Embedding: a class of 5 rows rejected" in output
+    assert "nan" not in output

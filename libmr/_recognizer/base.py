@@ -234,9 +234,9 @@ class Recognizer(Detector):
     def _adopt(self, old: Model, layout: Layout, state: dict[str, Any]) -> None:
         """Replaces the model in one step, with its calibration carried over."""
         settings = old.method._settings()  # type: ignore[attr-defined]
-        method = self._with_settings(
-            settings | {k: v for k, v in vars(self).items() if k == "reject"}
-        )
+        if "reject" in settings:  # a change takes the present rate, and else the fit's parameters
+            settings["reject"] = vars(self)["reject"]
+        method = self._with_settings(settings)
         method._layout, calibration = layout, old.calibration
         if calibration is None or calibration.request is None:
             state = {

@@ -10,7 +10,7 @@ from .. import _blocks
 from .._arrays import FLOAT32, FLOAT64, Array, dense, is_lazy, require_memory
 from .._detector.contract import State
 from .._detector.held_out import spread_sample
-from .._detector.rows import Rows, Source, leading
+from .._detector.rows import Rows, Source
 from .._math.statistics import ClassStatistics, class_sizes
 from .points import Queries, fit_columns, suits_float32, to_queries, vectors_of
 from .whitening import Whitening, small_spans
@@ -87,10 +87,8 @@ def _choose(codes: Array, classes: int, most: int) -> tuple[Array, Array]:
     """The indices of the rows to store, class by class, and their ranks within the class."""
     sizes = class_sizes(codes, classes)
     order = np.argsort(codes.astype(np.min_scalar_type(-classes)), kind="stable")
-    firsts, sizes = (
-        (len(codes) - sizes.sum() + np.cumsum(sizes) - sizes)[sizes > 0],
-        sizes[sizes > 0],
-    )
+    sizes = sizes[sizes > 0]
+    firsts = np.count_nonzero(codes < 0) + np.cumsum(sizes) - sizes
     picks = [
         np.sort(np.argpartition(_turns(np.arange(size)), quota - 1)[:quota])
         for size, quota in zip(sizes, quotas(sizes, most))
@@ -150,10 +148,15 @@ def residuals(points: Array, codes: Array, means: Array) -> Iterator[tuple[slice
         yield span, block
 
 
-def _statistics(source: Source, codes: Array, classes: int, columns: Array) -> ClassStatistics:
+def _statistics(
+    source: Source, codes: Array, classes: int, columns: Array, stored: int
+) -> ClassStatistics:
     """Of the points whose code is not negative, in one pass."""
     width = columns.shape[1] + 1
     require_memory(64 * width * (classes + width), "the covariance of the features")
+    # Long blocks outweigh the cost of merging them, but should not outweigh the stored rows.
+    room = min(max(stored // 2, len(codes) // 32, 1024), 2**25 // width + 1)
+    length = min(max(48 * classes, 16 * width, 2048), room)
 
     def of_block(rows: Rows, own: Array) -> ClassStatistics:
         points = float32_queries(Rows(None, vectors_of(np, rows)), columns).points
@@ -163,15 +166,14 @@ def _statistics(source: Source, codes: Array, classes: int, columns: Array) -> C
             points[span] = block
         return statistics._replace(scatter=dense(points.T @ points, FLOAT64), spread="pooled")
 
-    return (source if source.features is None else source.only_features()).reduce(
-        of_block,
-        ClassStatistics.merge,
-        codes,
-        # A merge costs as much as a few times as many rows as there are classes.
-        length=min(max(48 * classes, 2048), 2**25 // width + 1),
-        threaded=False,
-        progress=source.stage("statistics"),
-    )
+    name = "logits" if source.features is None else "features"
+    vectors = getattr(source, name)
+    if is_lazy(vectors):  # the same blocks round alike, and so give the same model
+        sizes = tuple(span.stop - span.start for span in _blocks.spans(len(codes), length))
+        vectors = vectors.rechunk((sizes, -1))
+    source, stage = replace(source.only_features(), **{name: vectors}), source.stage("statistics")
+    merge = ClassStatistics.merge
+    return source.reduce(of_block, merge, codes, length=length, threaded=False, progress=stage)
 
 
 def read_sample(
@@ -179,9 +181,7 @@ def read_sample(
 ) -> Sample:
     """Stores about ``most`` of the rows whose code is not negative, and sums up the others."""
     chosen, ranks = _choose(codes, classes, most)
-    values = (
-        len(chosen) * (leading(source) if source.features is None else source.features).shape[1]
-    )
+    values = len(chosen) * (source.logits if source.features is None else source.features).shape[1]
     require_memory(10 * values, f"a fit that stores {values:,} values")
     near, places = _at_hand(source, chosen)
     distinct = _distinct(near, places, codes[chosen])
@@ -192,8 +192,9 @@ def read_sample(
     if len(chosen) < np.count_nonzero(codes >= 0):
         others = codes.copy()
         others[chosen] = -1
-        rest = _statistics(source, others, classes, columns)
+        rest = _statistics(source, others, classes, columns, len(chosen))
     own = codes[chosen[distinct]]
+    # Repeats take no turn, so that they change nothing.
     repeats_before = ranks_in_class(codes[chosen])[distinct] - ranks_in_class(own)
     order = distinct[np.lexsort((_turns(ranks[distinct] - repeats_before), own))]
     queries = read_queries(near, places[order], columns)
