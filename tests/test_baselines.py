@@ -216,10 +216,12 @@ def test_a_given_head_is_saved(tmp_path):
     np.testing.assert_equal(libmr.load(tmp_path / "model").head, (WEIGHT, BIAS))
 
 
-@pytest.mark.parametrize("name", ["KNN", "NNGuide"])
-def test_calibrating_on_the_stored_rows_is_refused(name):
+@pytest.mark.parametrize(
+    "name", ["KNN", "NNGuide", "Mahalanobis", "RelativeMahalanobis", "ViM", "GHOST"]
+)
+def test_calibrating_on_training_rows_is_refused(name):
     with pytest.raises(ValueError, match="are training rows"):
-        BASELINES[name]().fit(*TRAIN).calibrate(L, F)
+        BASELINES[name]().fit(L[:400], Y[:400], F[:400]).calibrate(L[:400], F[:400])
 
 
 @pytest.mark.parametrize("spread", ["pooled", "diagonal"])

@@ -82,6 +82,19 @@ def test_a_subclass_keeps_its_own_scores(cls, parent):
     assert area == pytest.approx(libmr.metrics.auroc(TEST.y, expected))
 
 
+def test_a_subclass_with_its_own_scores_does_not_take_its_parents_threshold():
+    with pytest.raises(libmr.NotFittedError, match="call calibrate"):
+        Flipped().fit(TRAIN.logits, TRAIN.y).predict(TEST.logits)
+
+
+def test_what_a_file_would_lose_is_not_saved():
+    forgetful = define(
+        "Forgetful", "script", fit_state=lambda self, *_: vars(self).update(c=1) or {}
+    )
+    with pytest.raises(TypeError, match="sets self.c"):
+        reloaded(forgetful().fit(TRAIN.logits, TRAIN.y))
+
+
 def define(name, module, **members):
     members.setdefault("score_rows", lambda self, xp, state, rows: xp.max(rows.logits, axis=1))
     return type(name, (libmr.Detector,), {"__module__": module, **members})

@@ -115,6 +115,15 @@ def test_the_file_carries_its_classes_and_threshold():
     assert_allclose(score, detector.score_samples(logits), rtol=1e-8, atol=1e-8)
 
 
+def test_a_users_vector_norm(export):
+    class Short(libmr.Detector):
+        def score_rows(self, xp, state, rows):
+            return -sum(xp.linalg.vector_norm(rows.logits, axis=1, ord=p) for p in (1, 2, xp.inf))
+
+    detector = Short().fit(TRAIN.logits, TRAIN.y).calibrate(TRAIN.logits)
+    assert_same(export(detector), detector, TEST.logits)
+
+
 def test_what_cannot_be_exported(export):
     class Negated(libmr.MaxSoftmax):
         def score_samples(self, X, features=None):

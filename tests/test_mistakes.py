@@ -60,6 +60,12 @@ def test_the_hint_for_soft_targets_keeps_background_rows_unknown():
         assert_array_equal(eval(str(caught.value).split("pass ")[1]), TEST.y)
 
 
+@pytest.mark.parametrize("kind", ["MaxSoftmax", "Energy", "OpenMax", "EVM"])
+def test_a_rate_passed_in_the_place_of_features(kind):
+    with pytest.raises(ValueError, match="pass options such as reject by name"):
+        fitted(kind).calibrate(inputs(kind, TEST)[0], 0.2)
+
+
 def test_a_classifier_passed_to_a_detector():
     with pytest.raises(TypeError, match="holds no classifier.*OpenSetClassifier"):
         libmr.MetaRecognizer(LogisticRegression()).fit(*TRAIN)

@@ -26,11 +26,13 @@ from sklearn.model_selection import (
     cross_val_predict,
     cross_validate,
 )
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from sklearn.svm import SVC
+from sklearn.svm import SVC, LinearSVC
+from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import check_estimator
 
 import libmr
@@ -271,3 +273,14 @@ def test_estimator_checks(kind):
     results = check_estimator(classifier, expected_failed_checks=CANNOT_APPLY, on_fail=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
     assert sum(result["status"] == "passed" for result in results) >= 45
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [LinearSVC(penalty="l1", C=1e-5), OneVsRestClassifier(DecisionTreeClassifier(random_state=0))],
+    ids=["all scores 0", "all probabilities 0"],
+)
+def test_rows_that_the_estimator_gives_nothing(estimator):
+    X, y = load_digits(n_class=4, return_X_y=True)
+    predicted = OpenSetClassifier(estimator).fit(X[::2], y[::2]).predict(X[1::2])
+    assert np.mean(predicted == -1) < 0.1

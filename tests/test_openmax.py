@@ -25,6 +25,9 @@ class ByDefinition(OpenMax):
     def assess_rows(self, xp, state, rows):
         return super().assess_rows(xp, state, rows)
 
+    def default_rule(self, state):
+        return super().default_rule(state)
+
 
 def assert_literal(train, y, test, train_features=None, test_features=None, **options):
     detector = OpenMax(threshold=0.0, **options).fit(train, y, train_features)
@@ -137,6 +140,15 @@ def test_a_class_never_gains_weight_with_distance(seed, rank_weights):
     weights = detector.predict_proba(logits, ray)[:, c] / softmax(logits[0])[c]
     assert (np.diff(weights) <= 1e-14).all()
     assert weights[0] == pytest.approx(1, abs=1e-3)
+
+
+def test_a_classifier_that_has_memorised_its_rows():
+    """Label smoothing puts each class's training rows at one point. New rows stray from it."""
+    rng, y = np.random.default_rng(0), np.arange(3000) % 5
+    corners = 4 * np.eye(5)
+    strays = rng.exponential(0.05, (3000, 1)).clip(0, 0.49) * (corners[y - 1] - corners[y])
+    train, test = (corners[y] + offset + rng.normal(0, 0.02, (3000, 5)) for offset in (0, strays))
+    assert 0.01 < np.mean(OpenMax().fit(train, y).predict(test) == -1) < 0.15
 
 
 def test_a_number_is_subtracted_from_the_logits():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import DETECTORS, EVERY_DETECTOR, fitted, inputs, network
-from scipy.special import expit, softmax
+from scipy.special import expit, log_softmax, softmax
 from sklearn.ensemble import RandomForestClassifier
 
 import libmr
@@ -13,6 +13,7 @@ TRAIN, TEST = network(1000, 8, 20), network(600, 8, 20, seed=1)
 ON_LOGITS = [kind for kind, make in EVERY_DETECTOR.items() if "logits" in make().needs]
 # These read the last linear layer, which probabilities do not come from.
 WITH_HEAD = [kind for kind in ON_LOGITS if "head" in EVERY_DETECTOR[kind]().get_params()]
+NEED_OFFSET = ["Energy", "NCI", "PostMax"]
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +22,9 @@ def forest():
     return [data._replace(logits=trees.predict_proba(data.features)) for data in (TRAIN, TEST)]
 
 
-@pytest.mark.parametrize("kind", [kind for kind in ON_LOGITS if kind not in WITH_HEAD])
+@pytest.mark.parametrize(
+    "kind", [kind for kind in ON_LOGITS if kind not in WITH_HEAD + NEED_OFFSET]
+)
 def test_probabilities_give_the_result_of_their_logarithms(kind, forest):
     train, test = forest
     assert (test.logits == 0).any()
@@ -63,6 +66,26 @@ def test_a_query_must_be_of_the_fits_kind(rows):
         fitted("OpenMax", TRAIN).predict(softmax(TEST.logits[:rows], axis=1))
     with pytest.raises(ValueError, match="the fit had probabilities"):
         libmr.OpenMax().fit(softmax(TRAIN.logits, axis=1), TRAIN.y).predict(TEST.logits[:rows])
+
+
+@pytest.mark.parametrize("kind", NEED_OFFSET)
+@pytest.mark.parametrize("normalise", [softmax, log_softmax])
+def test_some_methods_mean_nothing_after_a_softmax(kind, normalise):
+    with pytest.raises(ValueError, match="needs the offset of the logits"):
+        fitted(kind, TRAIN._replace(logits=normalise(TRAIN.logits, axis=1)))
+
+
+@pytest.mark.parametrize("kind", ON_LOGITS)
+@pytest.mark.parametrize("rows", [1, 600])
+def test_log_softmax_in_the_query_alone_is_harmless_or_refused(kind, rows):
+    detector, test = fitted(kind, TRAIN), TEST._make(array[:rows] for array in TEST)
+    normalised = inputs(kind, test._replace(logits=log_softmax(test.logits, axis=1)))
+    if detector.reads_logit_offset:
+        with pytest.raises(ValueError, match="log-softmax removes"):
+            detector.score_samples(*normalised)
+    else:
+        expected = detector.score_samples(*inputs(kind, test))
+        assert_allclose(detector.score_samples(*normalised), expected, rtol=1e-6, atol=1e-6)
 
 
 def test_a_binary_logit_of_1_is_no_probability():

@@ -130,7 +130,7 @@ class Detector(Estimator, Contract):
     def _rule(self, model: Model) -> Rule:
         if (calibration := model.calibration) is not None:
             return Rule(calibration.threshold)
-        if (rule := self.default_rule(model.state)) is None:
+        if model.outgrew_rule or (rule := self.default_rule(model.state)) is None:
             raise NotFittedError(
                 f"{type(self).__name__} has no threshold of its own; call calibrate on known rows "
                 "that fit has not seen, or predict with reject=False"
@@ -384,6 +384,11 @@ class Detector(Estimator, Contract):
         OpenMax(alpha=2)
         """
         model = self._fitted
+        if learned := vars(model.method).keys() - {*vars(self), "_layout"}:
+            raise TypeError(
+                f"{type(self).__name__}.fit_state sets self.{min(learned)}, which a file would "
+                "lose; return it among the named arrays"
+            )
         params = model.method.get_params()  # type: ignore[attr-defined]
         params |= {k: v for k, v in self.get_params().items() if k == "threshold"}
         _storage.write(path, saving.model_arrays(model) | saving.param_arrays(params))

@@ -59,6 +59,10 @@ class Contract:
     fits_in_blocks: ClassVar[bool] = False
     # Whether only the softmax of the logits matters, so that a masked class can vanish from it.
     reads_softmax_only: ClassVar[bool] = False
+    # Whether a constant added to a row's logits changes its score, as log-softmax would.
+    reads_logit_offset: ClassVar[bool] = True
+    # Whether the score means nothing without that constant, so that probabilities will not do.
+    needs_logit_offset: ClassVar[bool] = False
     # Whether blocks may be scored on several threads. Matrix products bring their own.
     threaded: ClassVar[bool] = False
     # Parameters that version 1 did not store, with the values that give its behaviour.
@@ -83,7 +87,7 @@ class Contract:
 
     def derive_state(self, state: State) -> State:
         """The state that the scoring hooks get, if it is not the one that is stored."""
-        return state
+        return {name: value for name, value in state.items() if name != "sketch"}
 
     def score_rows(self, xp: Namespace, state: State, rows: Rows) -> Tensor:
         """(n,): how surely each row is known. It must be pure, and use the array API ``xp``.
@@ -116,7 +120,7 @@ class Contract:
 
     def memorized_rows(self, state: State) -> Array | None:
         """The ``sketch`` of training rows that score too well to calibrate on, if any do."""
-        return None
+        return state.get("sketch")
 
     def usual_logits(self, state: State) -> Array | None:
         """(C, C): each class's mean logits, if a masked class should take its value from them."""

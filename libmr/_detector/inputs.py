@@ -28,6 +28,10 @@ def read_rows(
     if array.ndim == 3 and array.shape[1] == 1 and hasattr(value, "columns"):
         array = array[:, 0]  # a table whose one column holds vectors
     if array.ndim < 2:
+        if name != "X" and not array.ndim:
+            raise ValueError(
+                f"{name} is the one value {value!r}; pass options such as reject by name"
+            )
         if name == "X":
             advice = "the logit z of a binary classifier is the two columns [0, z]"
         else:

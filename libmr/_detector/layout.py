@@ -19,7 +19,8 @@ def usable_features(method: Contract, X: ArrayLike, features: ArrayLike | None) 
     if features is None or method.reads_both():
         return features
     if features is not X:
-        if getattr(features, "ndim", 2) < 2:  # it may be the labels, which deserves a message
+        # It may be the labels or a rate, which deserves a message.
+        if np.isscalar(features) or getattr(features, "ndim", 2) < 2:
             read_rows(features, "features")
         if "logits" not in method.needs:
             raise ValueError(

@@ -8,12 +8,15 @@ import numpy as np
 from .._arrays import FLOAT64, Array, dense, lossless_type
 from .._math import Namespace, Tensor, numpy_namespace
 from .._math.ranges import if_in_range, in_safe_width
+from .._math.softmax import logsumexp
 
-KINDS = ("logits", "probabilities", "unchecked")
+KINDS = ("logits", "probabilities", "log-probabilities", "unchecked")
 # Users mask a class with -1e4 or less, and bfloat16 rounds that to -9984. See csrc/openmax.h.
 MASK_LEVEL = -9900.0
 # This far under the top logit, a probability is 0 even in float64.
 VANISHING_DEPTH = 1000.0
+# How far from 1 the sum of probabilities in half precision may be.
+HALF_ROUNDING = 6e-3
 
 
 def _kind_of(sample: Array) -> str:
@@ -22,8 +25,8 @@ def _kind_of(sample: Array) -> str:
     if not 0 <= low <= high <= 100 or high == 0:
         return "logits"
     sums = sample.sum(axis=-1, dtype=FLOAT64)
-    # The tolerance is half precision's. A binary classifier's row [0, z] can sum to 1 by chance.
-    if np.abs(sums - 1).max() < (6e-3 if sample.size >= 8 else 1e-6 * (low > 0)):
+    # A binary classifier's row [0, z] can sum to 1 by chance.
+    if np.abs(sums - 1).max() < (HALF_ROUNDING if sample.size >= 8 else 1e-6 * (low > 0)):
         return "probabilities"
     if sample.size < 64 or np.unique(sample, axis=0).size < 64:  # too few values to tell
         return "logits"
@@ -36,6 +39,12 @@ def _kind_of(sample: Array) -> str:
     if np.median(np.abs(sums - 100)) <= 1:
         raise ValueError("the rows of X sum to 100, as percentages do; pass X / 100")
     return "logits"
+
+
+def _normalisers(logits: Array) -> Array:
+    """How far from 0 the ``logsumexp`` of each of the first rows is."""
+    rows = logits[:32].reshape(-1, logits.shape[-1])
+    return np.abs(logsumexp(np, dense(rows, lossless_type(rows))))
 
 
 class LogitScale(NamedTuple):
@@ -57,6 +66,8 @@ class LogitScale(NamedTuple):
             kind = _kind_of(sample)
             if kind == "probabilities":
                 sample = np.log(sample)
+            elif _normalisers(sample).max() < HALF_ROUNDING:
+                kind = "log-probabilities"
             elif np.mean(((sample >= 0) & (sample <= 1)).all(axis=1)) > 0.1:
                 kind = "unchecked"  # such logits cannot be told from probabilities
             # Log-likelihoods reach any depth. Only a gap above it marks -1e4 as a mask.
@@ -89,6 +100,20 @@ class LogitScale(NamedTuple):
                     "the fit had probabilities, but X is not rows between 0 and 1 that sum to 1; "
                     "pass the same kind of output"
                 )
+
+    def check_offset(self, logits: Array) -> None:
+        """Refuses log-probabilities after a fit on logits, and the reverse."""
+        if self.kind == "logits" and logits.item(0) <= 0 and logits.item(-1) <= 0:
+            # A few rows of logits could come near by chance.
+            tolerance = HALF_ROUNDING if len(logits) >= 4 else 2e-6
+            wrong = _normalisers(logits[:4]).max() < tolerance
+        else:
+            wrong = self.kind == "log-probabilities" and _normalisers(logits).max() > 0.05
+        if wrong:
+            raise ValueError(
+                f"the fit had {self.kind}, and X does not. This method reads the offset of the "
+                "logits, which a log-softmax removes; pass the same kind of output"
+            )
 
     def convert(self, xp: Namespace, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """Finite logits, and which were masked. A masked class looks like any other loser."""

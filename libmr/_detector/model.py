@@ -77,6 +77,10 @@ class Model:
         # A subclass's own scoring overrides its parent's kernel.
         hooks = ("score_rows", "assess_rows", "probability_rows", "derive_state")
         self.trusts_kernel = not any(defined_below(cls, hook, "native_kernel") for hook in hooks)
+        # The parent's threshold is for the parent's scores.
+        self.outgrew_rule = any(
+            defined_below(cls, h, "fit_state", "default_rule") for h in hooks[:2]
+        )
         self._states: dict[DType, State] = {}
 
     @cached_property
@@ -135,6 +139,8 @@ class Model:
     def _prepared(self, block: Rows) -> Rows:
         if block.logits is not None:
             self.layout.scale.check_query(block.logits)
+            if self.method.reads_logit_offset:
+                self.layout.scale.check_offset(block.logits)
         return block if self.kernel is None else as_floats(block, self.kernel.float_type)
 
     def assess(

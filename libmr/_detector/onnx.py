@@ -1,6 +1,7 @@
 """Traces a detector's array-API definition into an ONNX graph."""
 
 import json
+import math
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,23 @@ def _top_k(rows: Any, k: int) -> tuple[Any, Any]:
     return ndonnx.asarray(values), ndonnx.asarray(places)
 
 
+def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Any:
+    if math.isinf(ord):
+        return (ndonnx.max if ord > 0 else ndonnx.min)(abs(x), axis=axis, keepdims=keepdims)
+    return ndonnx.sum(abs(x) ** ord, axis=axis, keepdims=keepdims) ** (1 / ord)
+
+
+class _Linalg:
+    """The part of the standard's optional ``linalg`` that ONNX has operators for."""
+
+    vector_norm = staticmethod(_vector_norm)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("matmul", "matrix_transpose", "tensordot", "vecdot"):
+            return getattr(ndonnx, name)
+        raise NotImplementedError(f"ONNX has no linalg.{name}; do that step in fit_state")
+
+
 def write_graph(
     path: _storage.FilePath, predictor: Predictor, state: State, threshold: Any, dtype: DType
 ) -> None:
@@ -40,7 +58,9 @@ def write_graph(
     }
     constants = {name: ndonnx.asarray(array) for name, array in arrays.items()}
     index, score = predictor(
-        extended(ndonnx, select_top_k=_top_k), {**state, **constants}, Rows(**inputs)
+        extended(ndonnx, select_top_k=_top_k, linalg=_Linalg()),
+        {**state, **constants},
+        Rows(**inputs),
     )
 
     graph = ndonnx.build(inputs, {"index": index, "score": score})

@@ -52,6 +52,11 @@ def read_training_data(
     if takes_logits:
         check_logit_columns(rows.shape[-1], names, classes)
         scale = LogitScale.of(rows)
+        if method.needs_logit_offset and scale.kind.endswith("probabilities"):
+            raise ValueError(
+                f"X holds {scale.kind}, but {name} needs the offset of the logits, which a softmax "
+                "removes; pass the logits"
+            )
         if method.reads_softmax_only:
             scale = scale._replace(mask_depth=VANISHING_DEPTH)
     shapes = rows.shape[1:], None if vectors is None else vectors.shape[1:]

@@ -1,7 +1,12 @@
 """The base of the standard methods that read features."""
 
+import numpy as np
+
+from .._arrays import FLOAT32, Array
 from .._detector.base import Detector
 from .._detector.contract import State
+from .._detector.repeats import SKETCH_WIDTH, sketch
+from .._detector.rows import Source
 
 # BLAS repacks its other operand for each block, so a block needs a few hundred rows.
 FEWEST_ROWS = 512
@@ -10,6 +15,15 @@ FEWEST_ROWS = 512
 class FeatureDetector(Detector):
     needs = ("logits", "features")
     fits_in_blocks = True
+
+    def _sketch_if_few(self, rows: Source, codes: Array, few: int) -> State:
+        """Lets ``calibrate`` refuse training rows that are few enough to be overfitted."""
+        if len(known := np.flatnonzero(codes >= 0)) > few:
+            return {}
+        sketches = rows.only_features().map(
+            lambda b: sketch(b.features), FLOAT32, (SKETCH_WIDTH,), threaded=False
+        )
+        return {"sketch": np.asarray(sketches)[known]}
 
     def block_length(self, state: State) -> int | None:
         layout = self._fitted_layout

@@ -27,7 +27,7 @@ class Energy(Detector):
     (600,)
     """
 
-    fits_in_blocks = reads_softmax_only = threaded = True
+    fits_in_blocks = reads_softmax_only = needs_logit_offset = threaded = True
 
     def __init__(
         self, temperature: float = 1.0, *, unknown_label: int | str = -1, progress: bool = False

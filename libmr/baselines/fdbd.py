@@ -33,7 +33,7 @@ class FDBD(FeatureDetector):
     (600,)
     """
 
-    threaded = True
+    threaded, reads_logit_offset = True, False
 
     def __init__(
         self, head: Head | None = None, *, unknown_label: int | str = -1, progress: bool = False

@@ -35,6 +35,7 @@ class GEN(Detector):
     """
 
     fits_in_blocks = reads_softmax_only = threaded = True
+    reads_logit_offset = False
 
     def __init__(
         self,

@@ -41,7 +41,12 @@ class GHOST(FeatureDetector):
         spreads = np.sqrt(scatter / np.maximum(counts - 1, 1)[:, None])
         spreads = np.where(spreads > 1e-5 * pooled, spreads, pooled)
         per_spread = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 0)
-        return {"means": means, "per_spread": per_spread, "shift": logit_shift(rows)}
+        return {
+            **self._sketch_if_few(rows, codes, 100 * classes),
+            "means": means,
+            "per_spread": per_spread,
+            "shift": logit_shift(rows),
+        }
 
     def score_rows(self, xp: Namespace, state: State, rows: Rows) -> Tensor:
         best = best_columns(xp, rows.logits)

@@ -31,6 +31,8 @@ class KNN(BankDetector):
     (600,)
     """
 
+    reads_logit_offset = False
+
     def __init__(
         self, k: int = 50, *, unknown_label: int | str = -1, progress: bool = False
     ) -> None:

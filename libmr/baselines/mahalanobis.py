@@ -46,6 +46,8 @@ class Mahalanobis(FeatureDetector):
     (600,)
     """
 
+    reads_logit_offset = False
+
     def __init__(
         self, normalize: bool = False, *, unknown_label: int | str = -1, progress: bool = False
     ) -> None:
@@ -66,6 +68,7 @@ class Mahalanobis(FeatureDetector):
         whitening = whitening_of(statistics)
         means = (statistics.means - statistics.mean) @ whitening
         return {
+            **self._sketch_if_few(rows, codes, 100 * len(whitening)),
             "center": statistics.mean,
             "whitening": whitening,
             "means": means.T,

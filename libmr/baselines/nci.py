@@ -35,7 +35,7 @@ class NCI(FeatureDetector):
     (600,)
     """
 
-    threaded = True
+    needs_logit_offset = threaded = True
 
     def __init__(
         self,

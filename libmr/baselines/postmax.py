@@ -56,7 +56,7 @@ class PostMax(FeatureDetector):
     (600,)
     """
 
-    threaded = True
+    needs_logit_offset = threaded = True
 
     def fit_state(self, rows: Source, codes: Array) -> State:
         shift = logit_shift(rows)

@@ -36,6 +36,7 @@ class RelativeMahalanobis(Mahalanobis):
         shares = statistics.counts / statistics.counts.sum()
         _, spreads, axes = np.linalg.svd(means * np.sqrt(shares)[:, None], full_matrices=False)
         return {
+            **self._sketch_if_few(rows, codes, 100 * len(whitening)),
             "center": statistics.mean,
             "half_squares": np.sum(means**2, axis=1) / 2,
             "to_means": whitening @ means.T,

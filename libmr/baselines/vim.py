@@ -71,7 +71,11 @@ class ViM(FeatureDetector):
         measures = np.asarray(rows.map(measure, FLOAT64, (2,), length=1024, threaded=False))
         top, residual = measures[codes >= 0].mean(axis=0)
         alpha = abs(top + logit_shift(rows)) / (residual or 1.0)
-        return {"axes": alpha * rest, "origin": alpha * origin @ rest}
+        return {
+            **self._sketch_if_few(rows, codes, 100 * width),
+            "axes": alpha * rest,
+            "origin": alpha * origin @ rest,
+        }
 
     def score_rows(self, xp: Namespace, state: State, rows: Rows) -> Tensor:
         virtual_logit = lengths(xp, rows.features @ state["axes"], state["origin"])

@@ -35,6 +35,7 @@ class MetaRecognizer(Recognizer):
     """
 
     takes_features = True
+    reads_logit_offset = False
     _kinds = tuple(WITH_LOGITS)
 
     def __init__(

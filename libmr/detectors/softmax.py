@@ -55,6 +55,7 @@ class MaxSoftmax(Detector):
     """
 
     takes_crops = reads_softmax_only = threaded = True
+    reads_logit_offset = False
 
     def __init__(
         self, threshold: float = 0.5, *, unknown_label: int | str = -1, progress: bool = False

@@ -110,6 +110,10 @@ def _outputs(last: Any, rows: Any) -> Array:
     if method is None:
         raise TypeError(f"{last!r} has neither decision_function nor predict_proba")
     outputs = np.asarray(method(rows))
+    if method.__name__ == "predict_proba":
+        # One against the rest gives no probabilities to a row that every class turns down.
+        claimed = np.nansum(outputs, axis=1, keepdims=True) > 0
+        return np.where(claimed, outputs, 1 / outputs.shape[1])
     return outputs[:, None] * [-0.5, 0.5] if outputs.ndim == 1 else outputs
 
 
@@ -150,5 +154,5 @@ def _favour_weak_classes(outputs: Array, codes: Array) -> Array:
     rows = np.flatnonzero((best != codes) & (recall[codes] < 2 / 3))
     outputs, top = outputs.copy(), outputs[rows, best[rows]]
     outputs[rows, best[rows]] = outputs[rows, codes[rows]]
-    outputs[rows, codes[rows]] = np.nextafter(top, np.inf)  # so that it wins ties
+    outputs[rows, codes[rows]] = top + 1e-6 * np.maximum(np.abs(top), 1e-3)  # to win ties
     return outputs

@@ -8,7 +8,7 @@ from ... import _storage
 from ..._arrays import FLOAT64, Array, as_choice, as_count, as_number, dense
 from ..._detector.base import Detector
 from ..._detector.contract import Assessment, Kernel, Rule, State
-from ..._detector.held_out import held_out_threshold, spread_sample
+from ..._detector.held_out import allow_for_collapse, held_out_threshold, spread_sample
 from ..._detector.model import Model
 from ..._detector.rows import Rows, Source
 from ..._math import Namespace, Tensor
@@ -77,6 +77,7 @@ class OpenMax(Detector):
     """
 
     takes_features = takes_crops = fits_in_blocks = threaded = True
+    reads_logit_offset = False
     _version_1_params: ClassVar[dict[str, Any]] = {"offset": 0}
 
     def __init__(
@@ -170,9 +171,10 @@ class OpenMax(Detector):
         known = np.flatnonzero(codes >= 0)
         chosen = known[spread_sample(len(known), HELD_OUT_ROWS)]
         plain = Model(OpenMax(), self._fitted_layout.without_conversion(), state)
-        scores = plain.scores(rows.fetch(chosen))
-        sizes = class_sizes(codes, len(self.classes_))[codes[chosen]]
-        return held_out_threshold(scores, sizes, HELD_OUT_REJECTION)
+        sample, own = rows.fetch(chosen), codes[chosen]
+        sizes = class_sizes(codes, len(self.classes_))[own]
+        threshold = held_out_threshold(plain.scores(sample), sizes, HELD_OUT_REJECTION)
+        return allow_for_collapse(threshold, plain.scores, sample, own)
 
     def derive_state(self, state: State) -> State:
         stored = {name: value for name, value in state.items() if name != "fits"}
