@@ -11,6 +11,7 @@ import tempfile
 import time
 import timeit
 import tracemalloc
+import warnings
 from collections.abc import Callable, Iterator
 from copy import copy
 from functools import partial
@@ -254,6 +255,7 @@ def main() -> None:
     parser.add_argument("--share", type=float, default=1.0, help="shrinks the part 'scale'")
     options = parser.parse_args()
     libmr.set_num_threads(1)
+    warnings.filterwarnings("ignore", "nearly every class has a single row", libmr.FitWarning)
     for part in options.parts:
         table: dict[str, list[float]] = {}
         runs = (

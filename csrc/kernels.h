@@ -109,7 +109,7 @@ struct recognizer {
     bool reads_logits;
     struct row_groups known, examples; /* examples.rows may be NULL */
     const void *means, *white_means;
-    const double *mean_lengths, *size_offsets;
+    const double *mean_lengths, *size_offsets, *size_costs;
     const struct fusion *fusion;
     double gain, spread, height, softening, least_distance, direction_weight, stray_share;
 };

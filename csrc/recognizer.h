@@ -132,7 +132,7 @@ INLINE idx weigh_row(const struct recognizer *m, const struct query_block *in, i
     for (idx t = 0; t < count; t++) {
         double hull = hull_evidence(m, candidates[t], q, s);
         double direction = direction_evidence(m, candidates[t], q);
-        costs[t] = hull + m->direction_weight * direction;
+        costs[t] = hull + m->direction_weight * direction + m->size_costs[candidates[t]];
         if (t == 0 || costs[t] < costs[best])
             best = t, evidence[0] = hull, evidence[2] = direction;
     }

@@ -83,6 +83,7 @@ cdef extern from "kernels.h" nogil:
         const void *white_means
         const double *mean_lengths
         const double *size_offsets
+        const double *size_costs
         const fusion *fusion
         double gain, spread, height, softening, least_distance, direction_weight, stray_share
 

@@ -68,7 +68,8 @@ class Twin:
         point = self.point(row) - self.center
         if logits is None:
             ranked = sorted(range(len(self.means)), key=lambda c: -self.cosine(point, c))
-            costs = {c: self.against(point, c, size_offsets) @ [1, 0, 2] for c in ranked[:3]}
+            halves = size_offsets / 2
+            costs = {c: self.against(point, c, halves) @ [1, 0, 2] for c in ranked[:3]}
             code, ordered = min(costs, key=costs.get), sorted(costs.values())
             margins = [ordered[min(1, len(ordered) - 1)] - ordered[0]]
         else:

@@ -68,6 +68,17 @@ def test_a_small_class_is_not_rejected_more(kind, rows, most):
     assert 0.02 < np.mean(rates) < most
 
 
+@pytest.mark.parametrize("row", range(4))
+def test_a_class_of_one_row_takes_in_few_unknowns_and_few_rows_of_others(row):
+    X, digits = datasets.load_digits(return_X_y=True)
+    truth, train = np.where(digits < 6, digits, -1)[1::2], np.flatnonzero(digits[::2] < 6) * 2
+    y = digits[train]
+    y[row] = 9
+    predicted = EmbeddingRecognizer().fit(X[train], y).predict(X[1::2])
+    assert np.mean(predicted[truth < 0] == -1) > 0.9
+    assert np.mean(predicted[truth >= 0] == 9) < 0.02
+
+
 def test_one_class():
     detector = EmbeddingRecognizer().fit(*of_classes(TRAIN, [3]))
     assert 0.02 < rate(detector) < 0.1
@@ -77,7 +88,8 @@ def test_one_class():
 
 @pytest.mark.parametrize("classes", [1, 2, 10])
 def test_classes_of_one_row(classes):
-    detector = EmbeddingRecognizer().fit(TRAIN.features[:classes], TRAIN.y[:classes])
+    with pytest.warns(libmr.FitWarning, match="rate is a guess"):
+        detector = EmbeddingRecognizer().fit(TRAIN.features[:classes], TRAIN.y[:classes])
     near = TRAIN.features[:classes] + 0.1 * TEST.features[:classes]
     assert_array_equal(detector.predict(near), TRAIN.y[:classes])
     assert (detector.predict(100 * near) == -1).all()

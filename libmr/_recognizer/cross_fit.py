@@ -1,6 +1,7 @@
 """Fits a model to a sample. Its scales and threshold come from rows that are held out in turn."""
 
 import math
+import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from .._detector.held_out import spread_sample
 from .._math.softmax import log_softmax
 from .._math.statistics import class_sizes
 from .._math.vectors import lengths, unit_length
-from ..errors import FitError
+from ..errors import FitError, FitWarning
 from .class_size import OCTAVES, size_curves, thinning_steps
 from .evidence import Findings
 from .folds import FOLDS, Folds, make_folds
@@ -29,12 +30,16 @@ from .geometry import fit_geometry, store_rows
 from .native import Scorer
 from .points import Queries
 from .sample import Sample, ranks_in_class, rest_arrays
-from .tables import MOST_SEARCHED, make_tables, mean_directions
+from .tables import MOST_SEARCHED, make_tables, mean_directions, size_costs, size_offsets
 from .whitening import Whitening, by_blocks
 
 # Further folds are held out until this many rows have been.
 ENOUGH_HELD, ENOUGH_THINNED = 1500, 150
 FEWEST_HELD = 4
+TOO_FEW_TO_HOLD_OUT = (
+    "nearly every class has a single row, so nothing shows how far a new row strays and the "
+    "rejection rate is a guess; add rows, or calibrate"
+)
 # The most by which the default threshold is lowered for an overfitted classifier.
 MOST_ALLOWANCE = 0.12
 
@@ -78,7 +83,10 @@ class Fold:
     def measure(self, curves: Array) -> HeldOut:
         tables = make_tables(self.state | {"size_curves": curves}, FLOAT32)
         queries, own = self.sample.queries.take(self.held), self.sample.codes[self.held]
-        found = Scorer(tables).weigh_stored(queries)
+        # A class is not to lose the choice for being short of the rows that are held out.
+        missing = class_sizes(own, self.sample.classes)
+        whole = size_offsets(curves, tables["sizes"] + missing, self.state["counts"] + missing)
+        found = Scorer(tables | {"size_costs": size_costs(whole)}).weigh_stored(queries)
         if queries.verdicts is None:
             return HeldOut(own, found)
         directions = mean_directions(self.state, tables)
@@ -169,7 +177,9 @@ def fit_sample(sample: Sample, rate: float) -> dict[str, Any]:
     everything = np.ones(len(sample.codes), bool)
     state |= fit_geometry(sample, everything, folds.distinct_share)
     state |= store_rows(sample, Whitening.of(state), everything)
-    held = held or _imagine_rows(sample, state)
+    if held is None:
+        warnings.warn(TOO_FEW_TO_HOLD_OUT, FitWarning, stacklevel=2)
+        held = _imagine_rows(sample, state)
 
     fits = fit_weibulls(held.found.evidence)
     scores = fuse(np, fusion_table(fits, state["weights"]), held.found.evidence)

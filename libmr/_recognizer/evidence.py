@@ -56,7 +56,8 @@ def define_findings(xp: Namespace, state: State, rows: Rows) -> Findings:
         candidates = top_k(xp, _alignments(state, projections), count)[1]
         each = [against(candidates[:, i]) for i in range(count)]
         hulls, directions = (xp.stack(list(kind), axis=1) for kind in zip(*each))
-        costs = hulls + state["direction_weight"] * directions
+        size_costs = xp.take(state["size_costs"], xp.reshape(candidates, (-1,)), axis=0)
+        costs = hulls + state["direction_weight"] * directions + xp.reshape(size_costs, (-1, count))
         choice = xp.argmin(costs, axis=1)
         best, hull, direction = (pick(xp, part, choice) for part in (candidates, hulls, directions))
         others = xp.where(one_hot(xp, choice, count), 1e30, costs) if count > 1 else costs

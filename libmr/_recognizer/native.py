@@ -6,6 +6,7 @@ from .. import _core
 from .._arrays import FLOAT32, FLOAT64, Array, DType, dense
 from .._detector.contract import Assessment, Kernel, State
 from .._detector.rows import Rows, in_one_width, leading, widened
+from .._math import numpy_namespace
 from .evidence import Findings, class_logits
 from .fusion import probabilities
 from .points import Queries, suits_float32, to_queries
@@ -73,8 +74,7 @@ class RecognizerKernel(Kernel):
     def assess(self, rows: Rows, proba: Array | None) -> Assessment:
         found = self.find(rows)
         if proba is not None:
-            from array_api_compat import numpy as xp
-
+            xp = numpy_namespace()
             tables = self.scorer(leading(rows).dtype).tables
             logits = class_logits(xp, tables, found) if rows.logits is None else rows.logits
             proba[...] = probabilities(xp, tables, logits, found.scores)

@@ -16,6 +16,11 @@ MOST_SEARCHED = 512
 CANDIDATES = 3
 # In choosing among the candidates, the direction counts this much beside the hull.
 DIRECTION_WEIGHT = 2.0
+# It also gives back this share of the correction for size, or small classes would take rows.
+CHOICE_CAUTION = 0.5
+# Among larger classes, one of fewer rows than this is corrected as if it had so many. The full
+# correction would make it accept nearly anything.
+FEWEST_CORRECTED = 4
 # Directions are seen from this squared height above the center, in units of a class's variance.
 # With few features a class can lie at the center, from where it has no direction.
 HEIGHT = 8.0
@@ -30,8 +35,13 @@ SOFTENING = 0.05
 def size_offsets(curves: Array, searched: Array, counts: Array) -> Array:
     """(C, 3): how much higher a class's hull, distance and direction lie for its size alone."""
     octaves = np.arange(curves.shape[1])
-    sizes = (searched, counts, counts)
+    least = min(FEWEST_CORRECTED, counts.max() / 2)
+    sizes = [np.maximum(n, least) for n in (searched, counts, counts)]
     return np.column_stack([np.interp(np.log2(n), octaves, c) for n, c in zip(sizes, curves)])
+
+
+def size_costs(offsets: Array) -> Array:
+    return CHOICE_CAUTION * (offsets[:, 0] + DIRECTION_WEIGHT * offsets[:, 2])
 
 
 def mean_tables(state: State, means: Array, dtype: DType) -> dict[str, Array]:
@@ -56,6 +66,7 @@ def make_tables(state: State, dtype: DType) -> dict[str, Any]:
     lift[:rank] = whitening.axes.T
     lift[:rank] *= (gains[:-1] - gains[-1]).astype(dtype)[:, None]
     sizes = dense(np.minimum(np.diff(state["starts"]), MOST_SEARCHED), INDEX)
+    offsets = size_offsets(state["size_curves"], sizes, state["counts"])
     reads_logits = "verdicts" in state
     with np.errstate(over="ignore"):  # features in such units are not scored in this width
         columns = dense(state["columns"], dtype)
@@ -76,7 +87,8 @@ def make_tables(state: State, dtype: DType) -> dict[str, Any]:
         "starts": dense(state["starts"], INDEX),
         "sizes": sizes,
         "ridge": RIDGE,
-        "size_offsets": size_offsets(state["size_curves"], sizes, state["counts"]),
+        "size_offsets": offsets,
+        "size_costs": size_costs(offsets),
         "spread": float(state["spread"]),
         "height": HEIGHT,
         "softening": SOFTENING * width,

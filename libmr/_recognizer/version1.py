@@ -14,7 +14,7 @@ from .._arrays import FLOAT64, Array, dense, result_type
 from .._detector.contract import Assessment, Kernel, State
 from .._detector.layout import Layout
 from .._detector.rows import Rows, widened
-from .._math import Namespace, Tensor
+from .._math import Namespace, Tensor, numpy_namespace
 from .._math.neighbors import StoredRows
 from .._math.softmax import best_and_log_odds
 from .._math.vectors import lengths, unit_length
@@ -101,8 +101,7 @@ class Version1Kernel(Kernel):
         return found
 
     def find(self, rows: Rows) -> Findings:
-        from array_api_compat import numpy as xp
-
+        xp = numpy_namespace()
         with np.errstate(over="ignore"):
             return define_findings(xp, self.tables, widened(rows), self._within_class)
 
@@ -116,8 +115,7 @@ class Version1Kernel(Kernel):
     def assess(self, rows: Rows, proba: Array | None) -> Assessment:
         found = self.find(rows)
         if proba is not None:
-            from array_api_compat import numpy as xp
-
+            xp = numpy_namespace()
             proba[...] = probabilities(xp, self.tables, widened(rows).logits, found.scores)
         return Assessment(found.best, found.scores)
 

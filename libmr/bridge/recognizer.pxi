@@ -54,6 +54,7 @@ cdef class Recognizer:
         m.white_means = buffer(tables["white_means"], self.dtype)
         m.mean_lengths = doubles(tables["mean_lengths"])
         m.size_offsets = doubles(tables["size_offsets"])
+        m.size_costs = doubles(tables["size_costs"])
         m.fusion = <fusion *>doubles(tables["fusion"])
         m.gain, m.spread, m.height = tables["gain"], tables["spread"], tables["height"]
         m.softening, m.least_distance = tables["softening"], tables["least_distance"]

@@ -68,7 +68,7 @@ class EmbeddingRecognizer(Recognizer):
     def _default_rate(self) -> float:
         return as_number(self.reject, "reject", 0, 1, "()")
 
-    def partial_fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def partial_fit(self, X: ArrayLike, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
         """Adds rows, of old classes or new ones. On an unfitted detector it is ``fit``.
 
         Known rows are still rejected at the rate last asked for. Examples from ``learn_unknown``
@@ -79,6 +79,8 @@ class EmbeddingRecognizer(Recognizer):
         X : array of shape (n, d)
         y : array of shape (n,)
             Labels of the same kind as before. Unknown rows are left out.
+        classes : ignored
+            scikit-learn's tools pass it. Here a class exists once it has a row.
 
         Examples
         --------
@@ -97,14 +99,14 @@ class EmbeddingRecognizer(Recognizer):
                 model.method, model.layout, model.state | {"rows_seen": seen}, model.calibration
             )
             return self
-        classes = np.union1d(old, _like(old, given, "y"))
-        codes = np.append(classes.searchsorted(given), -1)[codes]
+        joined = np.union1d(old, _like(old, given, "y"))
+        codes = np.append(joined.searchsorted(given), -1)[codes]
         most = model.method._most_rows()  # type: ignore[attr-defined]
-        batch = read_sample(source, codes, len(classes), most, model.state["columns"])
-        state = changes.add_rows(model.state, classes.searchsorted(old), len(classes), batch, most)
-        new = np.flatnonzero(~np.isin(classes, old))
+        batch = read_sample(source, codes, len(joined), most, model.state["columns"])
+        state = changes.add_rows(model.state, joined.searchsorted(old), len(joined), batch, most)
+        new = np.flatnonzero(~np.isin(joined, old))
         state = self._settled(model, state, new)
-        self._adopt(model, replace(model.layout, classes=frozen(classes)), state)
+        self._adopt(model, replace(model.layout, classes=frozen(joined)), state)
         return self
 
     def _settled(self, old: Model, state: dict[str, Any], new: Array) -> dict[str, Any]:
