@@ -282,5 +282,7 @@ def test_estimator_checks(kind):
 )
 def test_rows_that_the_estimator_gives_nothing(estimator):
     X, y = load_digits(n_class=4, return_X_y=True)
-    predicted = OpenSetClassifier(estimator).fit(X[::2], y[::2]).predict(X[1::2])
-    assert np.mean(predicted == -1) < 0.1
+    classifier = OpenSetClassifier(estimator).fit(X[::2], y[::2])
+    expected = clone(estimator).fit(X[::2], y[::2]).predict(X[1::2])
+    assert_array_equal(classifier.predict(X[1::2], reject=False), expected)
+    assert np.isfinite(classifier.score_samples(X[1::2])).all()
