@@ -28,6 +28,11 @@ def _top_k(rows: Any, k: int) -> tuple[Any, Any]:
     return ndonnx.asarray(values), ndonnx.asarray(places)
 
 
+def _matmul(a: Any, b: Any) -> Any:
+    """ndonnx's own is inside a branch, where ONNX Runtime cannot fuse it with a transpose."""
+    return ndonnx.asarray(operators.matmul(a.unwrap_spox(), b.unwrap_spox()))
+
+
 def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Any:
     if math.isinf(ord):
         return (ndonnx.max if ord > 0 else ndonnx.min)(abs(x), axis=axis, keepdims=keepdims)
@@ -58,7 +63,7 @@ def write_graph(
     }
     constants = {name: ndonnx.asarray(array) for name, array in arrays.items()}
     index, score = predictor(
-        extended(ndonnx, select_top_k=_top_k, linalg=_Linalg()),
+        extended(ndonnx, select_top_k=_top_k, matmul=_matmul, linalg=_Linalg()),
         {**state, **constants},
         Rows(**inputs),
     )
