@@ -1,6 +1,7 @@
 /* Passes over training rows, in float64: class sums, and distances to class means. */
 #pragma once
 #include "distance.h"
+#include "ranking.h"
 
 /* The values in a cache line of floats. GCC widens a plain loop over them in registers if it is
  * kept from unrolling it first, but sends a vector type of double width through the stack. */
@@ -13,31 +14,33 @@ INLINE void fetch_run_ahead(const real *row, const double *wide, idx wide_ahead)
         fetch_ahead(wide, wide_ahead * sizeof(double) + line);
 }
 
-INLINE void add_values(const real *restrict values, idx n, double *restrict sums) {
+INLINE void add_values(const real *restrict values, idx n, double level, double *restrict sums) {
 #pragma GCC unroll 1
     for (idx j = 0; j < n; j++)
-        sums[j] += values[j];
+        sums[j] += values[j] - level;
 }
 
-INLINE void widen_values(const real *restrict values, idx n, double *restrict wide) {
+INLINE void widen_values(const real *restrict values, idx n, double level, double *restrict wide) {
 #pragma GCC unroll 1
     for (idx j = 0; j < n; j++)
-        wide[j] = values[j];
+        wide[j] = values[j] - level;
 }
 
-/* Adds each row to sums[code]. Rows with a negative code are skipped. */
-static void add_class_sums(const void *rows, const idx *codes, idx n, idx width, double *sums) {
+/* Adds each row to sums[code], less its level unless `levels` is NULL. Rows with a negative code
+ * are skipped. */
+static void add_class_sums(const void *rows, const double *levels, const idx *codes, idx n,
+                           idx width, double *sums) {
     for (idx i = 0; i < n; i++) {
         if (codes[i] < 0)
             continue;
         const real *row = (const real *)rows + i * width;
-        double *sum = sums + codes[i] * width;
+        double *sum = sums + codes[i] * width, level = levels ? levels[i] : 0;
         idx j = 0, to_next = (codes[lesser(i + 1, n - 1)] - codes[i]) * width;
         for (; j + RUN <= width; j += RUN) {
             fetch_run_ahead(row + j, sum + j, to_next);
-            add_values(row + j, RUN, sum + j);
+            add_values(row + j, RUN, level, sum + j);
         }
-        add_values(row + j, width - j, sum + j);
+        add_values(row + j, width - j, level, sum + j);
     }
 }
 
@@ -47,25 +50,71 @@ static void add_class_sums(const void *rows, const idx *codes, idx n, idx width,
 static enum outcome own_distances(const void *rows, const double *levels, const idx *codes, idx n,
                                   const struct class_means *wide_means, double *out) {
     idx width = wide_means->width, together = greater(lesser(1024 / width, MOST_ROWS), 1);
-    double *wide = reserve(together * width * sizeof(double));
+    double *wide = reserve((together * width + RUN) * sizeof(double));
     if (!wide)
         return NO_MEMORY;
     bool sound = true;
     for (idx first = 0; first < n && sound; first += together) {
         const real *block = (const real *)rows + first * width;
         idx count = lesser(together, n - first);
-        idx j = 0;
-        for (; j + RUN <= count * width; j += RUN) {
-            fetch_run_ahead(block + j, wide_means->vectors, codes[first] * width + j);
-            widen_values(block + j, RUN, wide + j);
+        for (idx i = 0; i < count; i++) {
+            const real *row = block + i * width;
+            double level = levels ? levels[first + i] : 0;
+            idx j = 0;
+            /* A whole run may spill into the next row, which then overwrites it. */
+            for (; j < width && (first + i) * width + j + RUN <= n * width; j += RUN) {
+                fetch_run_ahead(row + j, wide_means->vectors, codes[first + i] * width + j);
+                widen_values(row + j, RUN, level, wide + i * width + j);
+            }
+            if (j < width)
+                widen_values(row + j, width - j, level, wide + i * width + j);
         }
-        widen_values(block + j, count * width - j, wide + j);
-        for (idx i = 0; levels && i < count; i++)
-            for (idx k = 0; k < width; k++)
-                wide[i * width + k] -= levels[first + i];
         sound =
             F64.distances_to_means(wide, count, width, codes + first, 1, wide_means, out + first);
     }
     release(wide);
     return sound ? DONE : OUT_OF_RANGE;
+}
+
+/* All of OpenMax's passes for one class's rows, which are copied together so that only the first
+ * pass waits for memory. Each row is less its level among `alpha` logits or, without, `offset`.
+ * `members` lists `listed` rows, of which the first n are this class's. */
+static enum outcome fit_class(const void *rows, const idx *members, idx n, idx listed, idx alpha,
+                              double offset, struct class_means mean, double *mean_out,
+                              double *distances) {
+    const idx width = mean.width;
+    real *own = reserve(n * width * sizeof(real));
+    double *level = reserve(n * sizeof(double));
+    idx *codes = calloc(n, sizeof(idx));
+    enum outcome outcome = own && level && codes ? DONE : NO_MEMORY;
+    for (idx i = 0; i < n && outcome == DONE; i++) {
+        const real *row = (const real *)rows + members[i] * width;
+        idx to_later = (members[lesser(i + 2, n - 1)] - members[i]) * width * (idx)sizeof(real);
+        for (idx j = 0; j < width; j += LANES) {
+            fetch_ahead(row + j, to_later);
+            store_first(own + i * width + j, width - j, load_first(row + j, width - j, 0));
+        }
+        level[i] = offset;
+    }
+    if (outcome == DONE && alpha)
+        outcome = levels(own, n, width, alpha, level);
+    if (outcome == DONE) {
+        add_class_sums(own, level, codes, n, width, memset(mean_out, 0, width * sizeof(double)));
+        for (idx j = 0; j < width; j++)
+            mean_out[j] /= n;
+        double norm;
+        F64.squared_distances(mean_out, 1, width, NULL, &norm);
+        norm = norm < 1e-280 ? 0 : sqrt(norm);
+        mean.vectors = mean_out, mean.norms = &norm;
+        for (idx i = 0; i < n && outcome == DONE; i++) {
+            /* The next class's rows arrive while this one's are measured. */
+            for (idx at = 0; n + i < listed && at < width * (idx)sizeof(real); at += CACHE_LINE)
+                fetch_ahead((const real *)rows + members[n + i] * width, at);
+            outcome = own_distances(own + i * width, level + i, codes, 1, &mean, distances + i);
+        }
+    }
+    free(codes);
+    release(level);
+    release(own);
+    return outcome;
 }

@@ -64,6 +64,7 @@ const struct kernels TABLE(TARGET, REAL_BITS) = {
     .levels = levels,
     .add_class_sums = add_class_sums,
     .own_distances = own_distances,
+    .fit_class = fit_class,
     .openmax = openmax,
     .unit_rows = unit_rows,
     .product_operand = product_operand,

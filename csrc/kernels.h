@@ -141,14 +141,18 @@ struct kernels {
     enum outcome (*evaluate)(enum weibull_function function, const struct fit *fits, idx n_fits,
                              idx repeat, const idx *which, const void *x, idx n, void *out);
     bool (*rows_in_range)(const void *rows, idx n, idx width, double limit);
-    void (*best_classes)(const void *rows, idx n, idx width, idx *best);
+    bool (*best_classes)(const void *rows, idx n, idx width, double limit, idx *best);
     void (*row_maxima)(const void *rows, idx n, idx width, void *out);
     void (*logsumexp)(const void *rows, idx n, idx width, void *out);
     void (*squared_distances)(const void *rows, idx n, idx width, const void *center, void *out);
     enum outcome (*levels)(const void *logits, idx n, idx classes, idx alpha, double *out);
-    void (*add_class_sums)(const void *rows, const idx *codes, idx n, idx width, double *sums);
+    void (*add_class_sums)(const void *rows, const double *levels, const idx *codes, idx n,
+                           idx width, double *sums);
     enum outcome (*own_distances)(const void *rows, const double *levels, const idx *codes, idx n,
                                   const struct class_means *wide_means, double *out);
+    enum outcome (*fit_class)(const void *rows, const idx *members, idx n, idx listed, idx alpha,
+                              double offset, struct class_means mean, double *mean_out,
+                              double *distances);
     enum outcome (*openmax)(const struct openmax_model *model, idx classes, const void *logits,
                             const void *features, idx n, struct assessments out);
     enum outcome (*unit_rows)(const void *rows, idx n, idx width, idx out_width, idx zero_column,

@@ -63,16 +63,54 @@ INLINE double level_of(const real *row, const idx *ranked, idx alpha) {
     return sum * (2 / (double)(alpha * (alpha - 1)));
 }
 
+/* Copies the values of a row that may be among its alpha largest to every LANES-th place of
+ * `column`, and returns their number. */
+INLINE idx shortlist_logits(const real *row, idx alpha, const struct ranker *r, real *column) {
+    idx n = r->classes;
+    if (n > 4 * alpha + LANES) {
+        real floor = bound_for_largest(row, n, alpha, &r->selector), *kept = r->selector.kept;
+        for (n = keep_above(row, n, 1, floor, kept); n < alpha; n++)
+            kept[n] = floor;
+        row = kept;
+    }
+    for (idx j = 0; j < n; j++)
+        column[j * LANES] = row[j];
+    return n;
+}
+
+/* Each row's level_of. It needs values and not places, so each lane sorts a row of its own. */
 static enum outcome levels(const void *logits, idx n, idx classes, idx alpha, double *out) {
     struct ranker r;
-    idx *ranked = reserve((alpha + 1) * sizeof(idx));
-    bool room = open_ranker(&r, classes, alpha) && ranked;
-    for (idx i = 0; i < n && room; i++) {
-        const real *row = (const real *)logits + i * classes;
-        rank_classes(row, alpha, &r, ranked);
-        out[i] = level_of(row, ranked, alpha);
+    real *columns = reserve((classes + alpha) * sizeof(vec));
+    bool room = open_ranker(&r, classes, alpha) && columns;
+    for (idx first = 0; first < n && room; first += LANES) {
+        real *top = columns + classes * LANES;
+        idx count = lesser(LANES, n - first), longest = 0;
+        ALIGNED integer lengths[LANES] = {0};
+        for (idx i = 0; i < count; i++) {
+            const real *row = (const real *)logits + (first + i) * classes;
+            longest = greater(longest, lengths[i] = shortlist_logits(row, alpha, &r, columns + i));
+        }
+        for (idx j = 0; j < longest; j++) {
+            vec v = choose((mask)load((real *)lengths) > (integer)j, load(columns + j * LANES),
+                           splat(-INFINITY));
+            for (idx rank = 0; rank < lesser(j, alpha); rank++) {
+                vec held = load(top + rank * LANES);
+                store(top + rank * LANES, vmax(held, v));
+                v = vmin(held, v);
+            }
+            if (j < alpha)
+                store(top + j * LANES, v);
+        }
+        double sums[LANES] = {0};
+        for (idx rank = 1; rank < alpha; rank++)
+#pragma GCC unroll 1
+            for (idx i = 0; i < LANES; i++)
+                sums[i] += (double)(alpha - rank) * top[rank * LANES + i];
+        for (idx i = 0; i < count; i++)
+            out[first + i] = sums[i] * (2 / (double)(alpha * (alpha - 1)));
     }
-    release(ranked);
+    release(columns);
     close_ranker(&r);
     return room ? DONE : NO_MEMORY;
 }

@@ -73,14 +73,25 @@ INLINE idx row_argmax(const real *row, idx n) {
     return 0;
 }
 
-static void best_classes(const void *rows, idx n, idx width, idx *best) {
-    for (idx i = 0; i < n; i++)
-        best[i] = row_argmax((const real *)rows + i * width, width);
+/* With a `limit` above 0 it is also rows_in_range, while the rows are in cache. */
+static bool best_classes(const void *rows, idx n, idx width, double limit, idx *best) {
+    for (idx first = 0, step = rows_together(width); first < n; first += step) {
+        idx end = lesser(first + step, n);
+        if (limit && !rows_in_range((const real *)rows + first * width, end - first, width, limit))
+            return false;
+        for (idx i = first; i < end; i++)
+            best[i] = row_argmax((const real *)rows + i * width, width);
+    }
+    return true;
 }
 
 static void row_maxima(const void *rows, idx n, idx width, void *out) {
-    for (idx i = 0; i < n; i++)
-        ((real *)out)[i] = row_max((const real *)rows + i * width, width);
+    if (width <= LANES)
+        for (idx i = 0; i < n; i++)
+            ((real *)out)[i] = max_of(load_first((const real *)rows + i * width, width, -INFINITY));
+    else
+        for (idx i = 0; i < n; i++)
+            ((real *)out)[i] = row_max((const real *)rows + i * width, width);
 }
 
 /* log(sum(exp(row))) for rows whose largest value is finite. */

@@ -3,7 +3,7 @@
 #pragma once
 #include "neighbors.h"
 
-/* Adds the pair to the shortlist of `row`, whose count runs on if it is full. */
+/* The count of a full list runs on, to show that it overflowed. */
 INLINE void add_to_shortlist(const struct shortlists *s, idx row, float closeness, idx other) {
     idx place = row * s->capacity + lesser(s->counts[row]++, s->capacity - 1);
     s->closeness[place] = closeness;
@@ -14,20 +14,25 @@ INLINE void add_to_shortlist(const struct shortlists *s, idx row, float closenes
  * with the rows from rivals_from[i] on. */
 static void offer_pairs(const struct shortlists *s, const float *tile, idx top, idx height,
                         idx left, idx width, const idx *rivals_from) {
-    for (idx row = top; row < top + height; row++, tile += width) {
-        const vec own_floor = splat(s->floors[row]);
-        for (idx j = greater(rivals_from[row] - left, 0); j < width; j += LANES) {
-            vec v = load_first(tile + j, width - j, -INFINITY);
-            vec floors = load_first(s->floors + left + j, width - j, 0);
-            unsigned for_row = bits_above(v, own_floor), for_column = bits_above(v, floors);
-            for (unsigned both = for_row | for_column << LANES; both; both &= both - 1) {
-                int bit = __builtin_ctz(both);
-                idx column = j + bit % LANES, other = left + column;
-                add_to_shortlist(s, bit < LANES ? row : other, tile[column],
-                                 bit < LANES ? other : row);
+    enum { STRETCH = 1024 };
+    integer for_row[STRETCH + LANES], for_column[STRETCH + LANES];
+    for (idx row = top; row < top + height; row++, tile += width)
+        for (idx j = greater(rivals_from[row] - left, 0); j < width;) {
+            const vec own_floor = splat(s->floors[row]);
+            idx n_row = 0, n_column = 0;
+            for (idx end = lesser(j + STRETCH, width); j < end; j += LANES) {
+                fetch_ahead(tile + j, LOOK_AHEAD);
+                vec v = load_first(tile + j, width - j, -INFINITY);
+                vec columns = (vec)(lane_numbers() + (integer)j);
+                n_row += store_where_above((real *)(for_row + n_row), columns, v, own_floor);
+                n_column += store_where_above((real *)(for_column + n_column), columns, v,
+                                              load_first(s->floors + left + j, width - j, 0));
             }
+            for (idx i = 0; i < n_row; i++)
+                add_to_shortlist(s, row, tile[for_row[i]], left + for_row[i]);
+            for (idx i = 0; i < n_column; i++)
+                add_to_shortlist(s, left + for_column[i], tile[for_column[i]], row);
         }
-    }
 }
 
 /* Like `nearest`, for queries that are the stored rows from `first` on. A query whose shortlist

@@ -111,14 +111,17 @@ cdef extern from "kernels.h" nogil:
         outcome (*evaluate)(
             weibull_function, const fit *, idx, idx, const idx *, const void *, idx, void *) nogil
         flag (*rows_in_range)(const void *, idx, idx, double) nogil
-        void (*best_classes)(const void *, idx, idx, idx *) nogil
+        flag (*best_classes)(const void *, idx, idx, double, idx *) nogil
         void (*row_maxima)(const void *, idx, idx, void *) noexcept nogil
         void (*logsumexp)(const void *, idx, idx, void *) noexcept nogil
         void (*squared_distances)(const void *, idx, idx, const void *, void *) nogil
         outcome (*levels)(const void *, idx, idx, idx, double *) nogil
-        void (*add_class_sums)(const void *, const idx *, idx, idx, double *) nogil
+        void (*add_class_sums)(const void *, const double *, const idx *, idx, idx, double *) nogil
         outcome (*own_distances)(
             const void *, const double *, const idx *, idx, const class_means *, double *) nogil
+        outcome (*fit_class)(
+            const void *, const idx *, idx, idx, idx, double, class_means, double *,
+            double *) nogil
         outcome (*openmax)(
             const openmax_model *, idx, const void *, const void *, idx, assessments) nogil
         outcome (*unit_rows)(const void *, idx, idx, idx, idx, void *) nogil

@@ -136,10 +136,10 @@ def test_the_default_threshold_holds_its_rate(per_class, copies, cover):
 def test_half_of_the_product_finds_the_same_rivals(distance, data, monkeypatch):
     """Repeats overflow the shortlists, and a large class leaves too few rivals in the sample."""
     monkeypatch.setattr("libmr.detectors.evm.rivals.TILE_WIDTH", 301)
-    _, y, features = network(1500, 7, dtype="f4")
+    _, y, features = network(2200, 7, dtype="f4")
     if data == "repeats":
         features[::4] = features[0]
-    y = np.where(np.arange(1500) < 70, y, 0) if data == "one large class" else y
+    y = np.where(np.arange(2200) < 70, y, 0) if data == "one large class" else y
     detector = EVM(55, distance).fit(features, y)
     rows, own = detector.extreme_vectors_.astype(float), detector.extreme_labels_
     margins = np.where(own[:, None] == own, np.inf, cdist(rows, rows, distance) / 2)

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from .. import _core
 from .._arrays import FLOAT64, Array, dense, lossless_type
 from .._math import Namespace, Tensor, numpy_namespace
 from .._math.ranges import if_in_range, in_safe_width
@@ -21,8 +22,7 @@ HALF_ROUNDING = 6e-3
 
 def _kind_of(sample: Array) -> str:
     """Whether rows are "logits" or "probabilities". What is neither is an error."""
-    low, high = float(sample.min()), float(sample.max())
-    if not 0 <= low <= high <= 100 or high == 0:
+    if not (low := float(sample.min())) >= 0 or not 0 < (high := float(sample.max())) <= 100:
         return "logits"
     sums = sample.sum(axis=-1, dtype=FLOAT64)
     # A binary classifier's row [0, z] can sum to 1 by chance.
@@ -84,11 +84,10 @@ class LogitScale(NamedTuple):
     def check_query(self, logits: Array) -> None:
         """Refuses rows of another kind than the fit's."""
         if self.kind == "logits":
-            if (
-                0 <= logits.item(0) <= 100
-                and logits.item(-1) >= 0
-                and _kind_of(logits[:32]) != "logits"
-            ):
+            # Two values rule out nearly all rows of logits, at no cost to a small call.
+            most = 100 if logits.size >= 64 else 1
+            suspect = 0 <= logits.item(0) <= most and 0 <= logits.item(-1) <= most
+            if suspect and _kind_of(logits[:32]) != "logits":
                 raise ValueError(
                     "X looks like probabilities, since its rows sum to 1, but the fit had "
                     "logits; pass the logits, from before the softmax"
@@ -124,6 +123,12 @@ class LogitScale(NamedTuple):
         depths = xp.sum(xp.where(masked, 0.0, top - logits), axis=-1, keepdims=True)
         depth = xp.clip(depths / xp.clip(losers, 1.0, None), self.mask_depth, 1e30)
         return xp.where(masked, top - depth, logits), masked
+
+    def best_if_plain(self, block: Array) -> Array | None:
+        """Each row's best column, if ``clean`` would leave the block as it is."""
+        if self.kind == "probabilities" or block.ndim > 2:
+            return None
+        return _core.best_classes(dense(block, lossless_type(block)), -MASK_LEVEL)
 
     def clean(self, block: Array) -> tuple[Array, Array | None]:
         """``convert`` in a safe float width, with None if no class is masked."""

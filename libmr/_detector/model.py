@@ -1,11 +1,13 @@
 """A fitted detector's state, and the one way from a block of rows to its scores."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .. import _blocks
 from .._arrays import FLOAT32, FLOAT64, Array, DType, frozen
 from .._math import Namespace, Tensor, numpy_namespace
 from .calibration import Calibration
@@ -13,9 +15,6 @@ from .contract import Assessment, Contract, Kernel, Rule, State, defined_below
 from .layout import Layout
 from .logits import impute
 from .rows import Rows, Source, as_floats, clean, in_one_width, leading, widened
-
-# Cutting so few rows into blocks would take longer than scoring them.
-FEW_ROWS = 32
 
 
 def convert_state(state: State, convert: Callable[[Array], Any]) -> dict[str, Any]:
@@ -68,8 +67,10 @@ class Model:
     ) -> None:
         self.method, self.layout, self.calibration = method, layout, calibration
         self.state = {name: frozen(np.asarray(value).view()) for name, value in state.items()}
+        width = sum(math.prod(shape) for shape in (layout.row_shape, layout.feature_shape or (0,)))
         self.block_options: dict[str, Any] = {
-            "length": method.block_length(self.state),
+            "length": method.block_length(self.state)
+            or max(_blocks.tiles.BLOCK // (width + 64), 1),
             "threaded": method.threaded,
         }
         cls = type(method)
@@ -182,8 +183,8 @@ class Model:
         logits, features = rows
         first = features if logits is None else logits
         in_memory = type(first) is np.ndarray and (features is None or type(features) is np.ndarray)
-        if in_memory and 0 < len(first) <= FEW_ROWS:
-            out = np.empty((len(first), *tail), dtype)
+        if in_memory and 0 < len(first) <= self.block_options["length"]:
+            out = np.empty((len(first), *tail), dtype)  # spares a small call the cost of cutting
             work(out, rows, 0)
             return out
         return self.source(rows).map_unchecked(work, dtype, tail, **self.block_options)

@@ -8,6 +8,7 @@ import numpy as np
 from .. import _labels
 from .._arrays import INDEX, Array, ArrayLike, frozen, is_batches, lossless_type
 from .._math.indexing import best_columns
+from .._math.ranges import if_in_range
 from .._math.softmax import pool_crops
 from ..errors import FitError
 from . import inputs
@@ -76,6 +77,11 @@ def _checked(source: Source) -> Source:
     scale = source.scale
 
     def work(out: Array, block: Rows, start: int) -> None:
+        logits, features = block
+        if logits is not None and (best := scale.best_if_plain(logits)) is not None:
+            out[...] = best
+            if features is None or if_in_range(features) is not None:
+                return
         rows, masked = clean(block, scale, start)
         out[...] = classify(rows)
         widened = any(a is not None and a.dtype != lossless_type(b) for a, b in zip(rows, block))

@@ -29,7 +29,8 @@ def numpy_namespace() -> Namespace:
 
 
 def _clip(x: Tensor, /, min: Any = None, max: Any = None) -> Tensor:
-    """Several times faster on small arrays than the wrapper's, which broadcasts its bounds."""
-    if min is not None:
-        x = np.maximum(x, min, dtype=x.dtype)
-    return x if max is None else np.minimum(x, max, dtype=x.dtype)
+    """The wrapper's broadcasts its bounds, and NumPy's is fast only when it has both."""
+    if x.dtype.kind != "f":
+        return x.clip(min, max)
+    low, high = -np.inf if min is None else min, np.inf if max is None else max
+    return x.clip(low, high).astype(x.dtype, copy=False)

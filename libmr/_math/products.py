@@ -9,7 +9,7 @@ from .indexing import largest
 # BLAS repacks the bank for each block of queries, so a block needs a few hundred.
 QUERIES = 512
 # A strip of the bank whose products with such a block are still in cache when they are read.
-STRIP = 4096
+STRIP = 8192
 
 
 def largest_products(xp: Namespace, queries: Tensor, bank: Tensor, k: int) -> Tensor:

@@ -16,7 +16,7 @@ Spread: TypeAlias = Literal["none", "pooled", "diagonal"]
 
 def class_sizes(codes: Array, classes: int) -> Array:
     """How many rows have each code. Negative codes are not counted."""
-    return np.bincount(codes + 1, minlength=classes + 1)[1:]
+    return _core.count_codes(dense(codes, INDEX), classes)
 
 
 def correct_codes(predicted: Array, codes: Array, classes: int) -> tuple[Array, Array]:
@@ -33,7 +33,7 @@ def correct_codes(predicted: Array, codes: Array, classes: int) -> tuple[Array, 
 
 def _class_sums(vectors: Array, codes: Array, classes: int) -> Array:
     sums = np.zeros((classes, vectors.shape[1]))
-    _core.add_class_sums(vectors, codes, sums)
+    _core.add_class_sums(vectors, None, codes, sums)
     return sums
 
 

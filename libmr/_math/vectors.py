@@ -40,3 +40,8 @@ def row_products(xp: Namespace, a: Tensor, b: Tensor) -> Tensor:
     if isinstance(a, np.ndarray):
         return np.einsum("ij,ij->i", a, b)
     return xp.sum(a * b, axis=1)
+
+
+def row_sums(xp: Namespace, rows: Tensor) -> Tensor:
+    """NumPy's own ``sum`` is slow on short rows."""
+    return np.einsum("ij->i", rows) if isinstance(rows, np.ndarray) else xp.sum(rows, axis=1)

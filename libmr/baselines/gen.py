@@ -10,6 +10,7 @@ from .._detector.rows import Rows, Source
 from .._math import Namespace, Tensor
 from .._math.indexing import largest, row_max
 from .._math.softmax import best_and_log_odds, softplus
+from .._math.vectors import row_sums
 
 MARGIN = 1e-7
 
@@ -17,7 +18,8 @@ MARGIN = 1e-7
 class GEN(Detector):
     """Minus a generalised entropy of the softmax. It assumes that small probabilities matter.
 
-    As in pytorch-ood, probabilities are kept 1e-7 from 0 and 1.
+    As in pytorch-ood, probabilities are kept 1e-7 from 0 and 1. Unlike there, ``1 - p`` keeps its
+    digits in float32, so the surest rows can rank differently.
 
     Parameters
     ----------
@@ -53,6 +55,9 @@ class GEN(Detector):
         top = len(self.classes_) if self.top is None else as_count(self.top, "top", 1)
         return {"gamma": as_number(self.gamma, "gamma", 0, 100, "(]"), "top": top}
 
+    def block_length(self, state: State) -> int:
+        return 2**16 // self.n_features_in_ + 1  # so that its many passes stay in cache
+
     def score_rows(self, xp: Namespace, state: State, rows: Rows) -> Tensor:
         def term(p: Tensor) -> Tensor:
             return xp.exp(state["gamma"] * xp.log(p * (1 - p)))
@@ -64,4 +69,4 @@ class GEN(Detector):
         p = xp.clip(xp.exp(logits - normaliser[:, None]), MARGIN, 1 - MARGIN)
         # Near 1 a probability has lost the digits of 1 - p, so that term comes from the log odds.
         doubt = xp.clip(xp.exp(-softplus(xp, log_odds)), MARGIN, 1 - MARGIN)
-        return term(row_max(xp, p)) - term(doubt) - xp.sum(term(p), axis=1)
+        return term(row_max(xp, p)) - term(doubt) - row_sums(xp, term(p))

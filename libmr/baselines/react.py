@@ -51,5 +51,5 @@ class ReAct(FeatureDetector):
         return {"weight": weight.T, "bias": bias, "ceiling": np.quantile(features, quantile)}
 
     def score_rows(self, xp: Namespace, state: State, rows: Rows) -> Tensor:
-        clipped = xp.minimum(rows.features, state["ceiling"])
+        clipped = xp.clip(rows.features, None, state["ceiling"])
         return logsumexp(xp, clipped @ state["weight"] + state["bias"])

@@ -9,7 +9,7 @@ from .._detector.rows import Rows, Source
 from .._math import Namespace, Tensor
 from .._math.indexing import largest
 from .._math.softmax import logsumexp
-from .._math.vectors import ratio
+from .._math.vectors import ratio, row_sums
 from ._classifier import Head, head_of
 from ._common import FeatureDetector
 
@@ -54,7 +54,7 @@ class SCALE(FeatureDetector):
         return {"bias": head_of(rows, self.head)[1], "count": count}
 
     def score_rows(self, xp: Namespace, state: State, rows: Rows) -> Tensor:
-        top = xp.sum(largest(xp, rows.features, state["count"]), axis=1)
-        gain = xp.exp(xp.clip(ratio(xp, xp.sum(rows.features, axis=1), top), -30.0, 30.0))
+        top = row_sums(xp, largest(xp, rows.features, state["count"]))
+        gain = xp.exp(xp.clip(ratio(xp, row_sums(xp, rows.features), top), -30.0, 30.0))
         # The head is linear, so scaling the features scales the logits about the bias.
         return logsumexp(xp, (rows.logits - state["bias"]) * gain[:, None] + state["bias"])

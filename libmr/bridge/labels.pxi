@@ -61,3 +61,15 @@ cdef inline idx *find_slot(idx *slots, int bits, const char *data, idx size, con
             break
         at = (at + 1) & ((<idx>1 << bits) - 1)
     return slots + at
+
+
+def count_codes(cnp.ndarray codes, idx classes):
+    """How often each code under ``classes`` occurs, several times faster than bincount."""
+    counts = cnp.PyArray_ZEROS(1, [<cnp.npy_intp>classes + 1], cnp.NPY_INTP, 0)
+    cdef const idx *code = indices(codes)
+    cdef idx *count = indices(counts)
+    cdef idx i
+    with nogil:
+        for i in range(codes.shape[0]):
+            count[min(<size_t>code[i], <size_t>classes)] += 1
+    return counts[:classes]

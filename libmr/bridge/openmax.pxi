@@ -10,12 +10,14 @@ def levels(cnp.ndarray logits, idx alpha):
     return found
 
 
-def add_class_sums(cnp.ndarray vectors, cnp.ndarray codes, cnp.ndarray sums):
+def add_class_sums(cnp.ndarray vectors, cnp.ndarray levels, cnp.ndarray codes, cnp.ndarray sums):
+    cdef const double *level = NULL if levels is None else doubles(levels)
     cdef const void *rows = reals(vectors)
     cdef const idx *code = indices(codes)
     cdef double *out = doubles(sums)
     with nogil:
-        kernels_for(vectors).add_class_sums(rows, code, vectors.shape[0], vectors.shape[1], out)
+        kernels_for(vectors).add_class_sums(
+            rows, level, code, vectors.shape[0], vectors.shape[1], out)
 
 
 cdef class_means describe_means(cnp.ndarray means, int dtype, cnp.ndarray norms,
@@ -35,6 +37,26 @@ def own_distances(cnp.ndarray vectors, cnp.ndarray levels, cnp.ndarray codes, cn
     with nogil:
         result = kernels_for(vectors).own_distances(
             rows, level, code, vectors.shape[0], &wide, distances)
+    return succeeded(result)
+
+
+def fit_classes(cnp.ndarray vectors, cnp.ndarray order, cnp.ndarray starts, idx alpha,
+                double offset, tuple weights, cnp.ndarray means, cnp.ndarray distances):
+    """Class c has the rows ``order[starts[c]:starts[c + 1]]``, and those places in distances."""
+    cdef class_means mean = class_means(1, vectors.shape[1], NULL, NULL, weights[0], weights[1])
+    cdef const void *rows = reals(vectors)
+    cdef const idx *members = indices(order)
+    cdef const idx *start = indices(starts)
+    cdef double *mean_out = doubles(means)
+    cdef double *out = doubles(distances)
+    cdef outcome result = DONE
+    cdef idx c
+    with nogil:
+        for c in range(means.shape[0]):
+            if result == DONE:
+                result = kernels_for(vectors).fit_class(
+                    rows, members + start[c], start[c + 1] - start[c], order.shape[0] - start[c],
+                    alpha, offset, mean, mean_out + c * mean.width, out + start[c])
     return succeeded(result)
 
 

@@ -8,13 +8,14 @@ def rows_in_range(cnp.ndarray rows, double limit):
     return usable
 
 
-def best_classes(cnp.ndarray rows):
+def best_classes(cnp.ndarray rows, double limit=0):
+    """With a ``limit``, None unless ``rows_in_range``."""
     best = empty(cnp.NPY_INTP, rows.shape[0])
     cdef const void *values = reals(rows)
     cdef idx *out = indices(best)
     with nogil:
-        kernels_for(rows).best_classes(values, rows.shape[0], rows.shape[1], out)
-    return best
+        usable = kernels_for(rows).best_classes(values, rows.shape[0], rows.shape[1], limit, out)
+    return best if usable else None
 
 
 ctypedef void (*row_reduction)(const void *, idx, idx, void *) noexcept nogil

@@ -152,8 +152,8 @@ class EVM(Detector):
             stored, own_rows = StoredRows(state["vectors"], cosine), np.full(len(order), -1)
             own_rows[kept] = np.arange(len(kept))
 
-        # A tenth of the rows adds a tenth to the fit's time.
-        chosen = spread_sample(len(order), min(max(len(order) // 10, 400), 2048))
+        # Each of these rows costs as much as two rows of the fit.
+        chosen = spread_sample(len(order), min(max(len(order) // 30, 400), 2048))
         kernel = scoring.EVMKernel(stored, state["fits"], dense(starts, INDEX))
         own, thinned = codes[order[chosen]], cover is not None
         scores = kernel.held_out_scores(vectors[chosen], own, own_rows[chosen], thinned)

@@ -45,7 +45,7 @@ class Rivals:
     def _by_class(self, rows: Array) -> Iterator[tuple[int, slice]]:
         """Each class among these sorted rows, and where its rows lie among them."""
         codes = self.codes[rows]
-        edges = np.append(np.flatnonzero(np.diff(codes, prepend=-1)), len(codes))
+        edges = np.append(0, codes.searchsorted(np.unique(codes), "right"))
         return zip(codes[edges[:-1]].tolist(), _blocks.between(edges))
 
     def _shortlists(self, most: int) -> Shortlists:

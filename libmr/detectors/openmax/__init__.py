@@ -21,7 +21,7 @@ from ...weibull import Weibull, take_records
 from ..softmax import log_odds_of
 from . import scoring, training
 
-HELD_OUT_ROWS = 1024
+HELD_OUT_ROWS = 768
 # The classifier is surer of its training rows than of new ones, of which this makes about 5%.
 HELD_OUT_REJECTION = 0.04
 
@@ -151,9 +151,10 @@ class OpenMax(Detector):
             vectors, shift = rows, (len(state["rank_weights"]) * state["levelled"], state["offset"])
         else:
             vectors, shift = rows.only_features(), (0, 0.0)
-        state["means"], levels = training.means_and_levels(vectors, usable, sizes, *shift)
         mix = state["distance_weights"]
-        distances = training.own_distances(vectors, usable, state["means"], levels, mix)
+        state["means"], distances = training.means_and_distances(
+            vectors, usable, sizes, *shift, mix
+        )
 
         tails = ClassTails(distances, usable, sizes, tailsize)
         state["fits"], pooled = tails.fit(translate, np.ones(len(classes)))
