@@ -54,7 +54,7 @@ def stored_forms(rows: list[np.ndarray], folder: Path) -> Iterator[tuple[str, li
         yield "float16", [part.astype("f2") for part in rows]
         for number, part in enumerate(rows):
             np.save(folder / f"{number}.npy", part)
-        yield "memory map", [np.load(folder / f"{i}.npy", mmap_mode="r") for i in range(2)]
+        yield "memory map", [np.load(folder / f"{i}.npy", mmap_mode="c") for i in range(2)]
 
 
 def on_tensors(method: Callable[..., Any], *rows: np.ndarray) -> Any:

@@ -77,9 +77,8 @@ static enum outcome own_distances(const void *rows, const double *levels, const 
 }
 
 /* All of OpenMax's passes for one class's rows, which are copied together so that only the first
- * pass waits for memory. Each row is less its level among `alpha` logits or, without, `offset`.
- * `members` lists `listed` rows, of which the first n are this class's. */
-static enum outcome fit_class(const void *rows, const idx *members, idx n, idx listed, idx alpha,
+ * pass waits for memory. Each row is less its level among `alpha` logits or, without, `offset`. */
+static enum outcome fit_class(const void *rows, const idx *members, idx n, idx alpha,
                               double offset, struct class_means mean, double *mean_out,
                               double *distances) {
     const idx width = mean.width;
@@ -106,12 +105,7 @@ static enum outcome fit_class(const void *rows, const idx *members, idx n, idx l
         F64.squared_distances(mean_out, 1, width, NULL, &norm);
         norm = norm < 1e-280 ? 0 : sqrt(norm);
         mean.vectors = mean_out, mean.norms = &norm;
-        for (idx i = 0; i < n && outcome == DONE; i++) {
-            /* The next class's rows arrive while this one's are measured. */
-            for (idx at = 0; n + i < listed && at < width * (idx)sizeof(real); at += CACHE_LINE)
-                fetch_ahead((const real *)rows + members[n + i] * width, at);
-            outcome = own_distances(own + i * width, level + i, codes, 1, &mean, distances + i);
-        }
+        outcome = own_distances(own, level, codes, n, &mean, distances);
     }
     free(codes);
     release(level);

@@ -150,7 +150,7 @@ struct kernels {
                            idx width, double *sums);
     enum outcome (*own_distances)(const void *rows, const double *levels, const idx *codes, idx n,
                                   const struct class_means *wide_means, double *out);
-    enum outcome (*fit_class)(const void *rows, const idx *members, idx n, idx listed, idx alpha,
+    enum outcome (*fit_class)(const void *rows, const idx *members, idx n, idx alpha,
                               double offset, struct class_means mean, double *mean_out,
                               double *distances);
     enum outcome (*openmax)(const struct openmax_model *model, idx classes, const void *logits,

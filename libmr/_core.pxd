@@ -120,8 +120,7 @@ cdef extern from "kernels.h" nogil:
         outcome (*own_distances)(
             const void *, const double *, const idx *, idx, const class_means *, double *) nogil
         outcome (*fit_class)(
-            const void *, const idx *, idx, idx, idx, double, class_means, double *,
-            double *) nogil
+            const void *, const idx *, idx, idx, double, class_means, double *, double *) nogil
         outcome (*openmax)(
             const openmax_model *, idx, const void *, const void *, idx, assessments) nogil
         outcome (*unit_rows)(const void *, idx, idx, idx, idx, void *) nogil

@@ -55,8 +55,8 @@ def fit_classes(cnp.ndarray vectors, cnp.ndarray order, cnp.ndarray starts, idx 
         for c in range(means.shape[0]):
             if result == DONE:
                 result = kernels_for(vectors).fit_class(
-                    rows, members + start[c], start[c + 1] - start[c], order.shape[0] - start[c],
-                    alpha, offset, mean, mean_out + c * mean.width, out + start[c])
+                    rows, members + start[c], start[c + 1] - start[c], alpha, offset, mean,
+                    mean_out + c * mean.width, out + start[c])
     return succeeded(result)
 
 
