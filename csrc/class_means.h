@@ -76,11 +76,34 @@ static enum outcome own_distances(const void *rows, const double *levels, const 
     return sound ? DONE : OUT_OF_RANGE;
 }
 
+/* A long row's distance from a mean of length `norm`, in one pass: the cosine follows from the
+ * three sides of their triangle, which float64 has the digits for. */
+INLINE double long_row_distance(const real *restrict row, double level, const double *restrict mean,
+                                double norm, const struct class_means *weights) {
+    double squares[RUN] = {0}, gaps[RUN] = {0}, square = 0, gap = 0;
+    idx j = 0;
+    for (; j + RUN <= weights->width; j += RUN)
+#pragma GCC unroll 1
+        for (idx i = 0; i < RUN; i++) {
+            double value = row[j + i] - level, offset = value - mean[j + i];
+            squares[i] += value * value;
+            gaps[i] += offset * offset;
+        }
+    for (idx i = 0; i < RUN; i++, j++) {
+        double value = j < weights->width ? row[j] - level : 0;
+        double offset = j < weights->width ? value - mean[j] : 0;
+        square += squares[i] + value * value;
+        gap += gaps[i] + offset * offset;
+    }
+    double length = sqrt(square), radial = length - norm;
+    double cosine = length && norm ? fmax(gap - radial * radial, 0) / length / norm / 2 : 1;
+    return weights->euclidean_weight * sqrt(gap) + weights->cosine_weight * cosine;
+}
+
 /* All of OpenMax's passes for one class's rows, which are copied together so that only the first
  * pass waits for memory. Each row is less its level among `alpha` logits or, without, `offset`. */
-static enum outcome fit_class(const void *rows, const idx *members, idx n, idx alpha,
-                              double offset, struct class_means mean, double *mean_out,
-                              double *distances) {
+static enum outcome fit_class(const void *rows, const idx *members, idx n, idx alpha, double offset,
+                              struct class_means mean, double *mean_out, double *distances) {
     const idx width = mean.width;
     real *own = reserve(n * width * sizeof(real));
     double *level = reserve(n * sizeof(double));
@@ -104,8 +127,8 @@ static enum outcome fit_class(const void *rows, const idx *members, idx n, idx a
         double norm;
         F64.squared_distances(mean_out, 1, width, NULL, &norm);
         norm = norm < 1e-280 ? 0 : sqrt(norm);
-        mean.vectors = mean_out, mean.norms = &norm;
-        outcome = own_distances(own, level, codes, n, &mean, distances);
+        for (idx i = 0; i < n; i++)
+            distances[i] = long_row_distance(own + i * width, level[i], mean_out, norm, &mean);
     }
     free(codes);
     release(level);

@@ -150,9 +150,8 @@ struct kernels {
                            idx width, double *sums);
     enum outcome (*own_distances)(const void *rows, const double *levels, const idx *codes, idx n,
                                   const struct class_means *wide_means, double *out);
-    enum outcome (*fit_class)(const void *rows, const idx *members, idx n, idx alpha,
-                              double offset, struct class_means mean, double *mean_out,
-                              double *distances);
+    enum outcome (*fit_class)(const void *rows, const idx *members, idx n, idx alpha, double offset,
+                              struct class_means mean, double *mean_out, double *distances);
     enum outcome (*openmax)(const struct openmax_model *model, idx classes, const void *logits,
                             const void *features, idx n, struct assessments out);
     enum outcome (*unit_rows)(const void *rows, idx n, idx width, idx out_width, idx zero_column,

@@ -74,7 +74,7 @@ def fit_classes(
     weights: tuple[float, ...],
     means: Array,
     distances: Array,
-) -> bool: ...
+) -> None: ...
 def openmax(
     logits: Array,
     proba: Array | None = None,

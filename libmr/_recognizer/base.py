@@ -152,7 +152,8 @@ class Recognizer(Detector):
 
         source = model.source(model.layout.read(self, X, features))
         tail = (2 * k + 1 + len(names),)
-        table = np.asarray(source.map(explain_block, FLOAT64, tail, length=256, threaded=False))
+        length = min(256, 2**22 // (k * state["rows"].shape[1]) + 1)  # each gathers its shortlist
+        table = np.asarray(source.map(explain_block, FLOAT64, tail, length=length, threaded=False))
         places, distances, best, hazards = np.split(table, [k, 2 * k, 2 * k + 1], axis=1)
         places = places.astype(INDEX)
         return Explanation(

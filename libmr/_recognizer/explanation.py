@@ -50,8 +50,8 @@ def nearest_rows(stored: Array, queries: Array, k: int) -> tuple[Array, Array]:
     # The product loses small distances, so it only shortlists.
     places = np.argpartition(-closeness, shortlist - 1, axis=1)[:, :shortlist].astype(INDEX)
     places.sort(axis=1)
-    distances = np.array(
-        [np.linalg.norm(stored[own] - q, axis=1) for own, q in zip(places, queries)]
-    )
+    offsets = dense(stored[places], queries.dtype)
+    offsets -= queries[:, None]
+    distances = np.sqrt(np.einsum("ijk,ijk->ij", offsets, offsets))
     order = np.argsort(distances, axis=1, kind="stable")[:, :k]
     return np.take_along_axis(places, order, 1), np.take_along_axis(distances, order, 1)

@@ -57,7 +57,7 @@ def fit_classes(cnp.ndarray vectors, cnp.ndarray order, cnp.ndarray starts, idx 
                 result = kernels_for(vectors).fit_class(
                     rows, members + start[c], start[c + 1] - start[c], alpha, offset, mean,
                     mean_out + c * mean.width, out + start[c])
-    return succeeded(result)
+    succeeded(result)
 
 
 def openmax(cnp.ndarray logits, cnp.ndarray proba=None, cnp.ndarray features=None,

@@ -16,9 +16,6 @@ from ...errors import FitWarning
 from .scoring import mean_lengths
 
 
-TOO_SMALL = "a row of X is too near 0 once it is levelled; rescale the values"
-
-
 def _flat(rows: Rows) -> Array:
     """With a row for each crop."""
     vectors = leading(rows)
@@ -76,7 +73,7 @@ def _own_distances(
         out, own = np.empty((len(block_codes), crops)), crop_codes(block_codes, crops, classes)
         level = None if block_levels is None else dense(block_levels, FLOAT64)
         if not _core.own_distances(_flat(rows), level, own, flat_means, norms, mix, out):
-            raise ValueError(TOO_SMALL)
+            raise ValueError("a row of X is too near 0 once it is levelled; rescale the values")
         return out
 
     extra = [codes] if levels is None else [codes, levels]
@@ -94,8 +91,7 @@ def _class_by_class(
 
     def work(span: slice) -> None:
         own = starts[span.start : span.stop + 1]
-        if not _core.fit_classes(array, order, own, alpha, offset, mix, means[span], in_order):
-            raise ValueError(TOO_SMALL)
+        _core.fit_classes(array, order, own, alpha, offset, mix, means[span], in_order)
 
     together = 2 * _blocks.tiles.BLOCK // (int(sizes.max()) * array.shape[1])
     _blocks.run(work, _blocks.spans(len(sizes), together), progress=vectors.stage("classes"))
