@@ -60,6 +60,7 @@ const struct kernels TABLE(TARGET, REAL_BITS) = {
     .best_classes = best_classes,
     .row_maxima = row_maxima,
     .logsumexp = logsumexp,
+    .generalised_entropies = generalised_entropies,
     .squared_distances = squared_distances,
     .levels = levels,
     .add_class_sums = add_class_sums,

@@ -54,10 +54,11 @@ struct openmax_model {
 };
 
 struct assessments {
-    idx *best;          /* the best known class */
-    double *scores;     /* its log odds against all else, less log1p(its hazard) if levelled */
-    bool *unknown_wins; /* whether unknown is more probable still */
-    void *proba;        /* (rows, classes + 1), or NULL */
+    idx *best;           /* the best known class */
+    double *scores;      /* its log odds against all else, less log1p(its hazard) if levelled */
+    bool *unknown_wins;  /* whether unknown is more probable still */
+    void *proba;         /* (rows, classes + 1), or NULL */
+    double *top_hazards; /* of the distance to the top class, or NULL */
 };
 
 /* A block of queries against stored rows. */
@@ -144,6 +145,8 @@ struct kernels {
     bool (*best_classes)(const void *rows, idx n, idx width, double limit, idx *best);
     void (*row_maxima)(const void *rows, idx n, idx width, void *out);
     void (*logsumexp)(const void *rows, idx n, idx width, void *out);
+    enum outcome (*generalised_entropies)(const void *rows, idx n, idx width, double gamma,
+                                          double margin, void *out);
     void (*squared_distances)(const void *rows, idx n, idx width, const void *center, void *out);
     enum outcome (*levels)(const void *logits, idx n, idx classes, idx alpha, double *out);
     void (*add_class_sums)(const void *rows, const double *levels, const idx *codes, idx n,
@@ -153,7 +156,8 @@ struct kernels {
     enum outcome (*fit_class)(const void *rows, const idx *members, idx n, idx alpha, double offset,
                               struct class_means mean, double *mean_out, double *distances);
     enum outcome (*openmax)(const struct openmax_model *model, idx classes, const void *logits,
-                            const void *features, idx n, struct assessments out);
+                            const void *ranking, const void *features, idx n,
+                            struct assessments out);
     enum outcome (*unit_rows)(const void *rows, idx n, idx width, idx out_width, idx zero_column,
                               void *out);
     void (*product_operand)(const void *rows, idx n, idx width, const void *centre, double shrink,

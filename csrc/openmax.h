@@ -139,8 +139,9 @@ static void softmax_rows(const struct openmax_model *model, idx count, struct wo
     }
 }
 
-static bool assess_rows(const struct openmax_model *model, const real *logits, const real *features,
-                        idx count, struct workspace *w, struct assessments out) {
+static bool assess_rows(const struct openmax_model *model, const real *logits, const real *ranking,
+                        const real *features, idx count, struct workspace *w,
+                        struct assessments out) {
     const idx classes = w->classes, alpha = model->alpha;
     if (!within_limit(logits, count * classes, LARGEST_LOGIT) ||
         (features && !in_range(features, count * model->means.width)))
@@ -155,18 +156,23 @@ static bool assess_rows(const struct openmax_model *model, const real *logits, c
             store(w->revised + i * w->stride + j,
                   load_first(row + j, classes - j, -INFINITY) - level);
     }
+    for (idx i = 0; i < count && ranking; i++) /* the levels needed each row's own ranks */
+        rank_classes(ranking + i * classes, alpha, &w->ranker, w->ranked + i * alpha);
     if (alpha) {
         if (!weigh_classes(model, features, count, w))
             return false;
         (model->revise_probabilities ? revise_probabilities : revise_logits)(alpha, count, w);
     }
+    for (idx i = 0; out.top_hazards && i < count; i++)
+        out.top_hazards[i] = w->top_hazard[i];
     softmax_rows(model, count, w, out);
     return true;
 }
 
-/* `features` may be NULL. */
+/* Classes are ranked by `ranking` and distances taken on `features`. For NULL, on the logits. */
 static enum outcome openmax(const struct openmax_model *model, idx classes, const void *logits,
-                            const void *features, idx n, struct assessments out) {
+                            const void *ranking, const void *features, idx n,
+                            struct assessments out) {
     idx step = greater(lesser(rows_together(classes), n), 1), pairs = step * model->alpha + LANES;
     struct workspace w = {.classes = classes, .stride = whole_vectors(classes + 1)};
     w.revised = reserve((step * w.stride + 2 * pairs) * sizeof(real));
@@ -180,10 +186,12 @@ static enum outcome openmax(const struct openmax_model *model, idx classes, cons
     }
     for (idx i = 0; i < n && outcome == DONE; i += step) {
         struct assessments part = {out.best + i, out.scores + i, out.unknown_wins + i,
-                                   out.proba ? (real *)out.proba + i * (classes + 1) : NULL};
+                                   out.proba ? (real *)out.proba + i * (classes + 1) : NULL,
+                                   out.top_hazards ? out.top_hazards + i : NULL};
         const real *own = features ? (const real *)features + i * model->means.width : NULL;
-        if (!assess_rows(model, (const real *)logits + i * classes, own, lesser(step, n - i), &w,
-                         part))
+        const real *ranks = ranking ? (const real *)ranking + i * classes : NULL;
+        if (!assess_rows(model, (const real *)logits + i * classes, ranks, own, lesser(step, n - i),
+                         &w, part))
             outcome = OUT_OF_RANGE;
     }
     close_ranker(&w.ranker);

@@ -117,3 +117,47 @@ static void logsumexp(const void *rows, idx n, idx width, void *out) {
                             vlog(load_first(sums + i, count - i, 1)));
     }
 }
+
+/* Each row's sum of (p * (1 - p)) ** gamma over its softmax, with p kept `margin` from 0 and 1.
+ * The best class takes the others' share for p, which has the digits of its 1 - p. */
+static enum outcome generalised_entropies(const void *rows, idx n, idx width, double gamma,
+                                          double margin, void *out) {
+    const idx step = rows_together(width), stride = whole_vectors(width);
+    real *terms = reserve(step * stride * sizeof(real));
+    if (!terms)
+        return NO_MEMORY;
+    for (idx first = 0; first < n; first += step) {
+        idx count = lesser(step, n - first);
+        for (idx i = 0; i < count; i++) {
+            const real *row = (const real *)rows + (first + i) * width;
+            idx best = row_argmax(row, width);
+            vec others = {0};
+            for (idx j = 0; j < width; j += LANES) {
+                vec v = vmax(splat(-80), load_first(row + j, width - j, -INFINITY) - row[best]);
+                v = choose(lane_numbers() == (integer)(best - j), splat(0), vexp_nonpositive(v));
+                store(terms + i * stride + j, v);
+                others += v;
+            }
+            real rest = sum_of(others), share = 1 / (1 + rest);
+            for (idx j = 0; j < width; j += LANES) {
+                vec v = load(terms + i * stride + j);
+                v = choose(lane_numbers() == (integer)(best - j), splat(rest), v) * share;
+                v = vmin(vmax(v, splat(margin)), splat(1 - margin));
+                store(terms + i * stride + j, v * (1 - v));
+            }
+        }
+        /* Passes of their own, so that the CPU overlaps the work of short rows. */
+        for (idx j = 0; j < count * stride; j += LANES)
+            store(terms + j, vlog(load(terms + j)) * (real)gamma);
+        for (idx j = 0; j < count * stride; j += LANES)
+            store(terms + j, vexp_nonpositive(load(terms + j)));
+        for (idx i = 0; i < count; i++) {
+            vec sum = {0};
+            for (idx j = 0; j < width; j += LANES)
+                sum += load_first(terms + i * stride + j, width - j, 0);
+            ((real *)out)[first + i] = sum_of(sum);
+        }
+    }
+    release(terms);
+    return DONE;
+}

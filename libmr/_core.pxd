@@ -41,6 +41,7 @@ cdef extern from "kernels.h" nogil:
         double *scores
         flag *unknown_wins
         void *proba
+        double *top_hazards
 
     struct pairs:
         idx n_queries, n_rows, width
@@ -114,6 +115,7 @@ cdef extern from "kernels.h" nogil:
         flag (*best_classes)(const void *, idx, idx, double, idx *) nogil
         void (*row_maxima)(const void *, idx, idx, void *) noexcept nogil
         void (*logsumexp)(const void *, idx, idx, void *) noexcept nogil
+        outcome (*generalised_entropies)(const void *, idx, idx, double, double, void *) nogil
         void (*squared_distances)(const void *, idx, idx, const void *, void *) nogil
         outcome (*levels)(const void *, idx, idx, idx, double *) nogil
         void (*add_class_sums)(const void *, const double *, const idx *, idx, idx, double *) nogil
@@ -122,7 +124,8 @@ cdef extern from "kernels.h" nogil:
         outcome (*fit_class)(
             const void *, const idx *, idx, idx, double, class_means, double *, double *) nogil
         outcome (*openmax)(
-            const openmax_model *, idx, const void *, const void *, idx, assessments) nogil
+            const openmax_model *, idx, const void *, const void *, const void *, idx,
+            assessments) nogil
         outcome (*unit_rows)(const void *, idx, idx, idx, idx, void *) nogil
         void (*product_operand)(const void *, idx, idx, const void *, double, float *) nogil
         void (*to_points)(const void *, idx, idx, const void *, const void *, void *, void *) nogil

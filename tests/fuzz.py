@@ -15,11 +15,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from models import KINDS, inputs_of
+from models import KINDS, VERSION_2_KINDS, inputs_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 import libmr
-from libmr import _blocks, _core
+from libmr import _blocks, _core, _storage
 
 VERSION_1 = Path(__file__).parent / "data" / "version1"
 EXTREMES = [0.0, 5e-324, 1e-310, 1e-200, 1e-45, 1e-39, 1e-20, 1.0, 1e19, 3e38, 1e139, 1.7e308]
@@ -180,13 +180,19 @@ def distort(rng, array):
 
 def loader(rng):
     """Damages a file's arrays, their headers or the archive. Checksums hide only the last."""
-    arrays = dict(np.load(VERSION_1 / f"{pick(rng, KINDS)}.npz"))
+    version, kinds = pick(rng, [(1, KINDS), (2, KINDS), (2, VERSION_2_KINDS)])
+    arrays = dict(np.load(VERSION_1.with_name(f"version{version}") / f"{pick(rng, kinds)}.npz"))
     victims, layer = rng.choice(list(arrays), length(rng, 2)), pick(rng, [0, 0, 0, 1, 2])
+    if layer == 0:
+        arrays |= {name: np.asarray(distort(rng, arrays[name])) for name in victims}
+        if arrays.pop("checksums", None) is not None:  # so that the checks behind them are reached
+            _storage.write(file := io.BytesIO(), arrays)
+            arrays = dict(np.load(io.BytesIO(file.getvalue())))
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", pick(rng, [0, 0, zipfile.ZIP_DEFLATED])) as archive:
         for name, array in arrays.items():
             member = io.BytesIO()
-            np.save(member, distort(rng, array) if name in victims and layer == 0 else array)
+            np.save(member, array)
             data = member.getvalue()
             if name in victims and layer == 1:
                 data = garble(rng, data, pick(rng, [80, len(data)]))
@@ -204,9 +210,15 @@ def loader(rng):
             scores = model.w_score_vector(np.arange(-3.0, 3))
         elif isinstance(model, libmr.Weibull):
             scores = model.w_score(np.full(model.batch_shape, 0.5))[model.is_valid]
-        else:
+        elif version == 1:
             scores = model.predict_proba(*inputs_of(model))
             assert not np.isnan(model.score_samples(*inputs_of(model))).any()
+        else:
+            # The file may now describe other rows, or hold values that give no score.
+            with suppress(ValueError):
+                assert not np.isnan(model.score_samples(*inputs_of(model))).any()
+                assert len(model.predict(*inputs_of(model))) == 60
+            return
         assert ((scores >= 0) & (scores <= 1)).all()
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import libmr
 
 KINDS = ("Weibull", "MR", "OpenMax", "MaxSoftmax", "EVM", "MetaRecognizer")
+VERSION_2_KINDS = (*KINDS, "EmbeddingRecognizer", *libmr.baselines.standard())
 
 # Not random, so that the recorded scores do not depend on NumPy's generators.
 CODES = np.arange(60) % 3
@@ -18,7 +19,7 @@ NAMES = np.array(["a", "b", "é"])[CODES]
 
 
 def inputs_of(model, shift=0.0):
-    if isinstance(model, libmr.EVM):
+    if "logits" not in model.needs:
         return FEATURES + shift, None
     return LOGITS + shift, FEATURES + shift
 
@@ -32,9 +33,17 @@ def build(kind):
         model.fit_low(FEATURES[:, 5], 8)
         return model
     options = {"OpenMax": {"alpha": 2, "tailsize": np.int64(8)}, "EVM": {"cover_threshold": 0.9}}
-    model = getattr(libmr, kind)(unknown_label="?", **options.get(kind, {}))
+    options["ViM"] = {"head": ((2 * np.eye(3, 6)).tolist(), None)}
+    cls = getattr(libmr, kind, None) or getattr(libmr.baselines, kind)
+    model = cls(unknown_label="?", **options.get(kind, {}))
     X, features = inputs_of(model)
-    return model.fit(X, NAMES, features).calibrate(*inputs_of(model, 0.1), reject=0.2)
+    model.fit(X, NAMES, features)
+    if kind == "EmbeddingRecognizer":
+        model.learn_unknown(-FEATURES[:5])
+    held_out = (
+        array if array is None else array + np.cos(array * 40) / 2 for array in (X, features)
+    )
+    return model.calibrate(*held_out, reject=0.2, per_class=kind == "OpenMax")
 
 
 def scores_of(model):
@@ -44,13 +53,15 @@ def scores_of(model):
         return np.vstack([model.w_score(FEATURES[:, 3:]), np.log(model.confidence_interval())])
     test = inputs_of(model, 0.3)
     rejected = model.predict(*test) == "?"
-    return np.column_stack([model.predict_proba(*test), model.score_samples(*test), rejected])
+    proba = model.predict_proba(*test) if type(model).__name__ in KINDS else np.empty((60, 0))
+    return np.column_stack([proba, model.score_samples(*test), rejected])
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir()
-    for kind in KINDS:
+    for kind in VERSION_2_KINDS:
         build(kind).save(folder / f"{kind}.npz")
         (folder / f"{kind}.pickle").write_bytes(pickle.dumps(build(kind), protocol=3))
-    np.savez_compressed(folder / "scores.npz", **{kind: scores_of(build(kind)) for kind in KINDS})
+    scores = {kind: scores_of(build(kind)) for kind in VERSION_2_KINDS}
+    np.savez_compressed(folder / "scores.npz", **scores)

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from models import KINDS, build, scores_of
+from models import KINDS, VERSION_2_KINDS, build, scores_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 import libmr
@@ -26,7 +26,7 @@ def stored_arrays(kind):
     return dict(np.load(VERSION_1 / f"{kind}.npz"))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", VERSION_2_KINDS)
 def test_round_trips(kind, tmp_path):
     model = build(kind)
     model.save(tmp_path / "no extension")
@@ -39,11 +39,14 @@ def test_round_trips(kind, tmp_path):
         assert_array_equal(scores_of(twin), scores_of(model))
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_version_1_files_and_pickles_score_the_same(kind):
-    expected = np.load(VERSION_1 / "scores.npz")[kind]
-    pickled = pickle.loads((VERSION_1 / f"{kind}.pickle").read_bytes())
-    for model in (libmr.load(VERSION_1 / f"{kind}.npz"), pickled):
+@pytest.mark.parametrize(
+    ("version", "kind"), [(1, kind) for kind in KINDS] + [(2, kind) for kind in VERSION_2_KINDS]
+)
+def test_recorded_files_and_pickles_score_the_same(version, kind):
+    folder = VERSION_1.with_name(f"version{version}")
+    expected = np.load(folder / "scores.npz")[kind]
+    pickled = pickle.loads((folder / f"{kind}.pickle").read_bytes())
+    for model in (libmr.load(folder / f"{kind}.npz"), pickled):
         assert_allclose(scores_of(model), expected, rtol=1e-9, atol=1e-9)
 
 

@@ -16,7 +16,9 @@ def pick(xp: Namespace, rows: Tensor, columns: Tensor) -> Tensor:
 
 def positions(xp: Namespace, length: int, like: Tensor) -> Tensor:
     """``arange(length)`` on the device of ``like``."""
-    return xp.arange(length, device=getattr(like, "device", None))
+    if isinstance(like, np.ndarray):  # NumPy 1 has no devices
+        return np.arange(length)
+    return xp.arange(length, device=like.device)
 
 
 def one_hot(xp: Namespace, columns: Tensor, width: int) -> Tensor:
@@ -48,6 +50,8 @@ def top_k(xp: Namespace, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 def largest(xp: Namespace, rows: Tensor, k: int) -> Tensor:
     """Each row's ``k`` largest values, in no order."""
+    if not 0 < k <= rows.shape[-1]:
+        raise ValueError(f"cannot take the {k} largest of {rows.shape[-1]} values")
     if isinstance(rows, np.ndarray):
         return _core.keep_extremes(dense(rows, rows.dtype), k, 1.0)
     return top_k(xp, rows, k)[0]

@@ -5,9 +5,12 @@ import math
 import numpy as np
 
 from .. import _core
-from .._arrays import dense
+from .._arrays import FLOAT64, dense
 from . import Namespace, Tensor
 from .indexing import one_hot, pick
+
+# Under this, a probability may have lost digits that its logarithm would keep.
+LEAST_PROBABILITY = 1e-290
 
 
 def logsumexp(xp: Namespace, values: Tensor, axis: int = 1) -> Tensor:
@@ -46,5 +49,12 @@ def pool_crops(xp: Namespace, logits: Tensor) -> Tensor:
     if logits.ndim == 2:
         return logits
     _, crops, classes = logits.shape
+    if isinstance(logits, np.ndarray):
+        proba = np.empty((len(logits), crops, classes + 1))
+        flat = dense(logits, FLOAT64).reshape(-1, classes)
+        if _core.openmax(flat, proba.reshape(-1, classes + 1)):
+            pooled = np.einsum("ncj->nj", proba)[:, :-1]
+            if pooled.min(initial=1) > LEAST_PROBABILITY:
+                return np.log(pooled).astype(logits.dtype, copy=False)
     each = log_softmax(xp, xp.reshape(logits, (-1, classes)))
     return logsumexp(xp, xp.reshape(each, (-1, crops, classes)))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .. import _blocks, _storage
+from .. import _blocks
 from .._arrays import Array, allocate, lossless_type
 from .._detector.contract import State
 from .._detector.repeats import sketch
@@ -28,8 +28,3 @@ class BankDetector(FeatureDetector):
 
     def memorized_rows(self, state: State) -> Array:
         return sketch(state["bank"].T)
-
-    def read_state(self, stored: _storage.Stored) -> State:
-        count = stored.take("k", "i", ())
-        _storage.require(0 < count <= (0, *stored.shape("bank"))[-1], "k is out of range")
-        return super().read_state(stored)

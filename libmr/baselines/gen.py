@@ -3,6 +3,9 @@
 score = -sum((p * (1 - p)) ** gamma), over the largest softmax probabilities p
 """
 
+import numpy as np
+
+from .. import _core
 from .._arrays import Array, as_count, as_number
 from .._detector.base import Detector
 from .._detector.contract import State
@@ -55,10 +58,10 @@ class GEN(Detector):
         top = len(self.classes_) if self.top is None else as_count(self.top, "top", 1)
         return {"gamma": as_number(self.gamma, "gamma", 0, 100, "(]"), "top": top}
 
-    def block_length(self, state: State) -> int:
-        return 2**16 // self.n_features_in_ + 1  # so that its many passes stay in cache
-
     def score_rows(self, xp: Namespace, state: State, rows: Rows) -> Tensor:
+        if isinstance(rows.logits, np.ndarray) and state["top"] >= rows.logits.shape[1]:
+            return -_core.generalised_entropies(rows.logits, float(state["gamma"]), MARGIN)
+
         def term(p: Tensor) -> Tensor:
             return xp.exp(state["gamma"] * xp.log(p * (1 - p)))
 

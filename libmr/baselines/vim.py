@@ -50,7 +50,8 @@ class ViM(FeatureDetector):
 
     def fit_state(self, rows: Source, codes: Array) -> State:
         weight, bias = head_of(rows, self.head)
-        origin = -np.linalg.pinv(weight) @ bias
+        # Weights often sum to 0 over the classes. Inverting their rounding would give noise.
+        origin = -np.linalg.pinv(weight, max(weight.shape) * 2.0**-23) @ bias
         statistics = rows.class_statistics(np.minimum(codes, 0), 1, "pooled")
         variances, axes = np.linalg.eigh(statistics.covariance_about(origin))
         width = len(origin)

@@ -61,7 +61,7 @@ def fit_classes(cnp.ndarray vectors, cnp.ndarray order, cnp.ndarray starts, idx 
 
 
 def openmax(cnp.ndarray logits, cnp.ndarray proba=None, cnp.ndarray features=None,
-            tuple revision=None):
+            tuple revision=None, cnp.ndarray ranking=None, cnp.ndarray top_hazards=None):
     """Each row's best class, its score and whether unknown wins. Fills ``proba`` if given.
 
     Without a ``revision`` this is the plain softmax.
@@ -70,6 +70,7 @@ def openmax(cnp.ndarray logits, cnp.ndarray proba=None, cnp.ndarray features=Non
     cdef idx n = logits.shape[0]
     cdef const void *rows = reals(logits)
     cdef const void *vectors = NULL if features is None else buffer(features, dtype)
+    cdef const void *ranks = NULL if ranking is None else buffer(ranking, dtype)
     cdef openmax_model model
     model.alpha, model.means.width, model.offset, model.levelled = 0, 0, 0, False
     if revision is not None:
@@ -79,7 +80,9 @@ def openmax(cnp.ndarray logits, cnp.ndarray proba=None, cnp.ndarray features=Non
             doubles(rank_weights), len(rank_weights), by_share, levelled, offset)
     best, scores, wins = empty(cnp.NPY_INTP, n), empty(cnp.NPY_DOUBLE, n), empty(cnp.NPY_BOOL, n)
     cdef assessments out = assessments(
-        indices(best), doubles(scores), <flag *>buffer(wins, cnp.NPY_BOOL), NULL)
+        indices(best), doubles(scores), <flag *>buffer(wins, cnp.NPY_BOOL), NULL, NULL)
+    if top_hazards is not None:
+        out.top_hazards = doubles(top_hazards)
     # Probabilities of another width are made in the kernel's, and converted.
     cdef cnp.ndarray own = proba
     if proba is not None:
@@ -87,7 +90,7 @@ def openmax(cnp.ndarray logits, cnp.ndarray proba=None, cnp.ndarray features=Non
             own = empty(dtype, n, proba.shape[1])
         out.proba = buffer(own, dtype)
     with nogil:
-        result = kernels_for(logits).openmax(&model, logits.shape[1], rows, vectors, n, out)
+        result = kernels_for(logits).openmax(&model, logits.shape[1], rows, ranks, vectors, n, out)
     if not succeeded(result):
         return None
     if own is not proba:

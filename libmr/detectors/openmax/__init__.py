@@ -182,7 +182,7 @@ class OpenMax(Detector):
         return stored | {"terms": hazard_terms(state["fits"]).reshape(3, -1)}
 
     def assess_rows(self, xp: Namespace, state: State, rows: Rows) -> Assessment:
-        return scoring.assess(xp, state, rows)
+        return scoring.assess(xp, scoring.revise(xp, state, rows), state["levelled"])
 
     def probability_rows(self, xp: Namespace, state: State, rows: Rows) -> Tensor:
         return xp.exp(log_softmax(xp, scoring.revise(xp, state, rows).logits))

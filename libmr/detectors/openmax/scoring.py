@@ -1,19 +1,20 @@
 """OpenMax's Algorithm 2: its definition on the array API, and the kernel that follows it."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ... import _core
-from ..._arrays import FLOAT32, FLOAT64, Array, result_type
+from ..._arrays import FLOAT32, FLOAT64, Array, dense, result_type
 from ..._detector.contract import Assessment, Kernel, State
+from ..._detector.logits import MASK_LEVEL
 from ..._detector.rows import Rows, in_one_width, widened
 from ..._math import Namespace, Tensor
 from ..._math.hazard import hazard, log_hazard
 from ..._math.indexing import one_hot, pick, positions, top_k
 from ..._math.ranges import LEAST_VALUE
-from ..._math.softmax import log_odds, logsumexp, pool_crops
+from ..._math.softmax import LEAST_PROBABILITY, log_odds, logsumexp, pool_crops
 from ..._math.vectors import lengths, squared_distances, unit_length
 
 # A logit of probability 0 that is still safe to subtract from.
@@ -77,11 +78,11 @@ def revise(xp: Namespace, state: State, rows: Rows) -> Revision:
     return Revision(revised, ranked[:, 0], xp.mean(xp.reshape(hazards[0], (-1, crops)), axis=1))
 
 
-def assess(xp: Namespace, state: State, rows: Rows) -> Assessment:
-    logits, top_class, top_hazard = revise(xp, state, rows)
-    best = top_class if state["levelled"] else xp.argmax(logits[:, :-1], axis=1)
+def assess(xp: Namespace, revision: Revision, levelled: bool) -> Assessment:
+    logits, top_class, top_hazard = revision
+    best = top_class if levelled else xp.argmax(logits[:, :-1], axis=1)
     scores = log_odds(xp, logits, best)
-    if state["levelled"]:
+    if levelled:
         scores = scores - xp.log1p(top_hazard)
     return Assessment(best, scores, logits[:, -1] > pick(xp, logits, best))
 
@@ -96,27 +97,54 @@ class OpenMaxKernel(Kernel):
     float_type = staticmethod(result_type)
 
     def __init__(self, state: State) -> None:
-        means = state["means"][0]
-        norms = mean_lengths(means)
-        rest: tuple[Any, ...] = (
-            norms,
-            tuple(state["distance_weights"].tolist()),
-            state["fits"][0],
-            state["rank_weights"],
-            bool(state["revise_probabilities"]),
-            bool(state["levelled"]),
-            float(state["offset"]),
-        )
-        self.revisions = {FLOAT64: (means, *rest)}
+        means, self.levelled = state["means"], bool(state["levelled"])
+        norms, mix = mean_lengths(means), tuple(state["distance_weights"].tolist())
+        rule = state["rank_weights"], bool(state["revise_probabilities"]), self.levelled
+        widths = [FLOAT64]
         in_range = ((norms == 0) | ((norms > 1e-10) & (norms < 1e14))).all()
-        if in_range and math.fabs(state["offset"]) < 1e4:
-            self.revisions[FLOAT32] = (means.astype(FLOAT32), *rest)
+        if len(means) == 1 and in_range and math.fabs(state["offset"]) < 1e4:
+            widths.append(FLOAT32)
+        # For each float width and each crop, the `revision` of _core.openmax.
+        self.revisions = {
+            dtype: [
+                (dense(own, dtype), own_norms, mix, fits, *rule, float(state["offset"]))
+                for own, own_norms, fits in zip(means, norms, state["fits"])
+            ]
+            for dtype in widths
+        }
 
     def assess(self, rows: Rows, proba: Array | None) -> Assessment | None:
         if rows.logits.ndim > 2:
-            return None
+            return self._assess_crops(widened(rows), proba)
         rows = in_one_width(rows)
         if rows.logits.dtype not in self.revisions:
             rows = widened(rows)
-        found = _core.openmax(rows.logits, proba, rows.features, self.revisions[rows.logits.dtype])
+        revision = self.revisions[rows.logits.dtype][0]
+        found = _core.openmax(rows.logits, proba, rows.features, revision)
         return found and Assessment(*found)
+
+    def _assess_crops(self, rows: Rows, proba: Array | None) -> Assessment | None:
+        n, crops, classes = rows.logits.shape
+        if not _core.rows_in_range(rows.logits, -MASK_LEVEL):
+            return None
+        ranking = pool_crops(np, rows.logits)
+        pooled, one, hazards = (
+            np.zeros((n, classes + 1)),
+            np.empty((n, classes + 1)),
+            np.empty((crops, n)),
+        )
+        for crop, revision in enumerate(self.revisions[FLOAT64]):
+            logits = dense(rows.logits[:, crop], FLOAT64)
+            features = None if rows.features is None else dense(rows.features[:, crop], FLOAT64)
+            if not _core.openmax(logits, one, features, revision, ranking, hazards[crop]):
+                return None
+            pooled += one
+        pooled /= crops
+        if pooled[:, :-1].min() < LEAST_PROBABILITY:
+            return None
+        if proba is not None:
+            proba[...] = pooled
+        revised = np.log(np.maximum(pooled, 1e-320))
+        return assess(
+            np, Revision(revised, ranking.argmax(axis=1), hazards.mean(axis=0)), self.levelled
+        )
