@@ -21,7 +21,8 @@ from ...weibull import Weibull, take_records
 from ..softmax import log_odds_of
 from . import scoring, training
 
-HELD_OUT_ROWS = 768
+# More rows steady the rate, but long rows are costly to score.
+FEWEST_HELD_OUT, MOST_HELD_OUT, HELD_OUT_VALUES = 768, 4096, 600_000
 # The classifier is surer of its training rows than of new ones, of which this makes about 5%.
 HELD_OUT_REJECTION = 0.04
 
@@ -170,7 +171,8 @@ class OpenMax(Detector):
 
     def _held_out_threshold(self, state: State, rows: Source, codes: Array) -> float:
         known = np.flatnonzero(codes >= 0)
-        chosen = known[spread_sample(len(known), HELD_OUT_ROWS)]
+        count = HELD_OUT_VALUES // rows.logits[:1].size
+        chosen = known[spread_sample(len(known), min(max(count, FEWEST_HELD_OUT), MOST_HELD_OUT))]
         plain = Model(OpenMax(), self._fitted_layout.without_conversion(), state)
         sample, own = rows.fetch(chosen), codes[chosen]
         sizes = class_sizes(codes, len(self.classes_))[own]
