@@ -280,6 +280,7 @@ def test_estimator_checks(kind):
     [LinearSVC(penalty="l1", C=1e-5), OneVsRestClassifier(DecisionTreeClassifier(random_state=0))],
     ids=["all scores 0", "all probabilities 0"],
 )
+@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning:sklearn")
 def test_rows_that_the_estimator_gives_nothing(estimator):
     X, y = load_digits(n_class=4, return_X_y=True)
     classifier = OpenSetClassifier(estimator).fit(X[::2], y[::2])

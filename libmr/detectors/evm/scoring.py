@@ -6,7 +6,7 @@ from ... import _core
 from ..._arrays import FLOAT32, FLOAT64, Array, result_type
 from ..._detector.contract import Assessment, Kernel, State
 from ..._detector.rows import Rows
-from ..._math import Namespace, Tensor
+from ..._math import Namespace, Tensor, numpy_namespace
 from ..._math.hazard import hazard, hazard_terms, log_hazard, w_score
 from ..._math.indexing import largest
 from ..._math.neighbors import MOST_COPIES, Pairs, StoredRows, beyond_copies
@@ -81,7 +81,7 @@ class EVMKernel(Kernel):
             best = self.starts[1:].searchsorted(winners[:, 0], "right")
             return Assessment(best, np.arcsinh(hazards[:, 0]))
         hazards = self.log_hazards(rows.features, self.starts)[0]
-        proba[...] = probabilities(np, hazards)
+        proba[...] = probabilities(numpy_namespace(), hazards)
         return Assessment(hazards.argmax(axis=1), np.arcsinh(hazards.max(axis=1)))
 
     def held_out_scores(
