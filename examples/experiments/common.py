@@ -17,7 +17,8 @@ def read_arguments(description: str | None, *folders: str, **counts: int) -> arg
     parser.add_argument("--tiny", action="store_true", help="a quick run, to test the script")
     args = parser.parse_args()
     if args.tiny:
-        vars(args).update(dict.fromkeys(counts, 1))
+        # A detector refuses a network that does no better than chance, so it must learn a little.
+        vars(args).update({name: 15 if name == "epochs" else 1 for name in counts})
     args.out.mkdir(parents=True, exist_ok=True)
     return args
 

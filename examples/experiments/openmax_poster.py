@@ -70,7 +70,7 @@ def decide(train: Outputs, y: np.ndarray, held_out: Outputs, test: Outputs) -> t
     ):
         X, *features = train[inputs]
         detector.fit(X, y, *features)
-        if hasattr(detector, "threshold"):
+        if name in ("softmax", "OpenMax"):
             by_threshold[name] = [
                 detector.set_params(threshold=t).predict(test[0]) for t in THRESHOLDS
             ]

@@ -75,7 +75,7 @@ def main() -> None:
     }
     for seed, (name, (data, body, width, epochs, copies)) in enumerate(networks.items()):
         torch.manual_seed(seed)
-        arrays = activations(name, data, body, width, 1 if args.tiny else epochs, copies)
+        arrays = activations(name, data, body, width, 25 if args.tiny else epochs, copies)
         np.savez(args.out / f"{name}.npz", **arrays)
 
 

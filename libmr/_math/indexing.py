@@ -50,8 +50,8 @@ def top_k(xp: Namespace, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 def largest(xp: Namespace, rows: Tensor, k: int) -> Tensor:
     """Each row's ``k`` largest values, in no order."""
-    if not 0 < k <= rows.shape[-1]:
-        raise ValueError(f"cannot take the {k} largest of {rows.shape[-1]} values")
     if isinstance(rows, np.ndarray):
+        if not 0 < k <= rows.shape[-1]:
+            raise ValueError(f"cannot take the {k} largest of {rows.shape[-1]} values")
         return _core.keep_extremes(dense(rows, rows.dtype), k, 1.0)
     return top_k(xp, rows, k)[0]
