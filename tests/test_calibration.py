@@ -166,11 +166,11 @@ def test_calibrating_on_training_rows_is_refused(kind, options, form):
 
 
 @pytest.mark.parametrize("width", [1, 2, 12])
-@pytest.mark.parametrize("repeats", [0, 0.5])
+@pytest.mark.parametrize("repeats", [0, 0.5, 1])
 def test_new_rows_are_not_taken_for_training_rows(width, repeats):
     """Even in few dimensions, or where the same rows recur by nature."""
     train, new = (network(1000, width=width, seed=seed).features for seed in (1, 2))
     common = int(1000 * repeats)
-    train[:common] = new[:common] = np.resize(train[:50], (common, width))
+    train[:common] = new[:common] = np.resize(train[:150], (common, width))
     detector = libmr.EVM(distance="euclidean").fit(train, np.arange(1000) % 5)
     assert detector.calibrate(new).rejection_rate_ <= 0.05

@@ -30,7 +30,7 @@ def refuse_training_rows(memorized: Array, probes: Array) -> None:
     """Both are sketches. A row repeats a stored one if that is ten times nearer than the next."""
     keys = np.ascontiguousarray(memorized.round(5) + 0).view(f"V{memorized[0].nbytes}")[:, 0]
     codes, firsts = _core.number_items(keys)
-    if len(firsts) < max(len(memorized) / 20, 3):
+    if len(firsts) < max(len(memorized) / 3, 3):
         return  # the data has so few distinct rows that new ones repeat them too
     stored = StoredRows(memorized[firsts])
     blocks = stored.blocks(stored.prepare(probes))
