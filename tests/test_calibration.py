@@ -2,6 +2,7 @@
 
 import io
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
@@ -167,10 +168,13 @@ def test_calibrating_on_training_rows_is_refused(kind, options, form):
 
 @pytest.mark.parametrize("width", [1, 2, 12])
 @pytest.mark.parametrize("repeats", [0, 0.5, 1])
-def test_new_rows_are_not_taken_for_training_rows(width, repeats):
+@pytest.mark.parametrize(
+    "make", [partial(libmr.EVM, distance="euclidean"), libmr.EmbeddingRecognizer]
+)
+def test_new_rows_are_not_taken_for_training_rows(make, width, repeats):
     """Even in few dimensions, or where the same rows recur by nature."""
     train, new = (network(1000, width=width, seed=seed).features for seed in (1, 2))
     common = int(1000 * repeats)
     train[:common] = new[:common] = np.resize(train[:150], (common, width))
-    detector = libmr.EVM(distance="euclidean").fit(train, np.arange(1000) % 5)
+    detector = make().fit(train, np.arange(1000) % 5)
     assert detector.calibrate(new).rejection_rate_ <= 0.05

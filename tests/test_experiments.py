@@ -30,7 +30,8 @@ def images(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("images"), np.random.default_rng(0)
     labels = (np.arange(600) % 10).astype("u1")
     for part in ("train", "t10k"):
-        pixels = b"".join(stroke(rng, label, 28, 255).tobytes() for label in labels)
+        drawn = labels + (np.arange(600) % 47 == 0)  # so that the network makes some errors
+        pixels = b"".join(stroke(rng, digit, 28, 255).tobytes() for digit in drawn)
         (folder / f"{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(bytes(16) + pixels))
         content = gzip.compress(bytes(8) + labels.tobytes())
         (folder / f"{part}-labels-idx1-ubyte.gz").write_bytes(content)

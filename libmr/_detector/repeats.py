@@ -26,18 +26,22 @@ def sketch(vectors: Array) -> Array:
     return _blocks.map_blocks(work, [vectors], FLOAT32, (SKETCH_WIDTH,), cost=width, threaded=False)
 
 
-def refuse_training_rows(memorized: Array, probes: Array) -> None:
-    """Both are sketches. A row repeats a stored one if that is ten times nearer than the next."""
+def refuse_training_rows(memorized: Array, probes: Array, offered: int = 0) -> None:
+    """Both are sketches. A row repeats a stored one if that is ten times nearer than the next.
+
+    ``offered`` is how many rows there were, if the detector stored no repeats.
+    """
     keys = np.ascontiguousarray(memorized.round(5) + 0).view(f"V{memorized[0].nbytes}")[:, 0]
     codes, firsts = _core.number_items(keys)
-    if len(firsts) < max(len(memorized) / 3, 3):
+    distinct = len(firsts) / max(offered, len(memorized))
+    if distinct < 1 / 3 or len(firsts) < 3:
         return  # the data has so few distinct rows that new ones repeat them too
     stored = StoredRows(memorized[firsts])
     blocks = stored.blocks(stored.prepare(probes))
     squared = np.sort(np.vstack([_core.nearest(pairs, 2) for _, pairs in blocks]))
     share = np.mean(100 * squared[:, 0] < squared[:, 1])
     # New rows repeat training rows about as often as those repeat each other.
-    usual = max(float(np.mean(np.bincount(codes)[codes] > 1)), 0.05)
+    usual = max(float(np.mean(np.bincount(codes)[codes] > 1)), min(2 * (1 - distinct), 1), 0.05)
     if share > min(usual + 0.15 + len(probes) ** -0.5, 0.95):
         raise ValueError(
             f"{share:.0%} of these rows are training rows, which match themselves, so their "

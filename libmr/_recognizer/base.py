@@ -202,7 +202,10 @@ class Recognizer(Detector):
         source, kernel, kept = self._checked_source(model, X, features), model.kernel, {}
         if len(source):
             probes = kernel.as_stored(source.fetch(spread_sample(len(source), PROBES)))
-            refuse_training_rows(sketch(kernel.stored_rows()), sketch(probes))
+            offered = 0
+            if "rest_counts" not in model.state:  # then only repeats and unknown rows were left out
+                offered = min(int(model.state.get("rows_seen", 0)), self._most_rows())
+            refuse_training_rows(sketch(kernel.stored_rows()), sketch(probes), offered)
             if not _is_version_1(model.state):
                 kept = recalibration.calibration_arrays(model.state, source, request)
         # Another thread may fit meanwhile, and these rows belong to this model.
