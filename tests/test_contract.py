@@ -87,6 +87,15 @@ def test_a_subclass_with_its_own_scores_does_not_take_its_parents_threshold():
         Flipped().fit(TRAIN.logits, TRAIN.y).predict(TEST.logits)
 
 
+def test_only_a_rule_makes_a_state_entry_the_threshold():
+    members = {"fit_state": lambda self, rows, codes: {"threshold": 3.0}}
+    with pytest.raises(libmr.NotFittedError, match="call calibrate"):
+        define("Clipped", "script", **members)().fit(TRAIN.logits, TRAIN.y).predict(TEST.logits)
+    ruled = define("Ruled", "script", default_rule=lambda self, s: s["threshold"], **members)
+    rejected = ruled().fit(TRAIN.logits, TRAIN.y).predict(TEST.logits) == -1
+    assert_array_equal(rejected, TEST.logits.max(axis=1) < 3)
+
+
 def test_what_a_file_would_lose_is_not_saved():
     forgetful = define(
         "Forgetful", "script", fit_state=lambda self, *_: vars(self).update(c=1) or {}

@@ -135,7 +135,7 @@ class Detector(Estimator, Contract):
                 f"{type(self).__name__} has no threshold of its own; call calibrate on known rows "
                 "that fit has not seen, or predict with reject=False"
             )
-        return rule
+        return rule if isinstance(rule, Rule) else Rule(float(rule))
 
     def _settings(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k not in ("_model", "_layout")}

@@ -10,6 +10,8 @@ from .._storage import Stored
 from .rows import Rows
 
 State: TypeAlias = Mapping[str, Any]
+# The entry that the base adds for a detector that has no logits and chooses no class.
+CLASS_MEANS = "_class_means"
 
 
 class Assessment(NamedTuple):
@@ -81,13 +83,13 @@ class Contract:
         """Learns named arrays from the known training rows. They are what ``save`` stores.
 
         ``rows`` has NumPy ``logits`` and ``features``, and ``codes`` are the labels' places in
-        ``classes_``. An entry named ``threshold`` lets the detector reject before ``calibrate``.
+        ``classes_``.
         """
         return {}
 
     def derive_state(self, state: State) -> State:
         """The state that the scoring hooks get, if it is not the one that is stored."""
-        return {name: value for name, value in state.items() if name != "sketch"}
+        return state
 
     def score_rows(self, xp: Namespace, state: State, rows: Rows) -> Tensor:
         """(n,): how surely each row is known. It must be pure, and use the array API ``xp``.
@@ -106,9 +108,12 @@ class Contract:
         """(n, C + 1) probabilities with unknown last, if the method has them."""
         raise NotImplementedError
 
-    def default_rule(self, state: State) -> Rule | None:
-        """How to reject before ``calibrate``. This hook sees the detector's present parameters."""
-        return Rule(float(state["threshold"])) if "threshold" in state else None
+    def default_rule(self, state: State) -> Rule | float | None:
+        """The score under which to reject before ``calibrate``, if the method has one.
+
+        This hook sees the detector's present parameters.
+        """
+        return None
 
     def native_kernel(self, state: State) -> Kernel | None:
         """A faster way to the results of ``assess_rows``, built once from the stored state."""
@@ -120,7 +125,7 @@ class Contract:
 
     def memorized_rows(self, state: State) -> Array | None:
         """The ``sketch`` of training rows that score too well to calibrate on, if any do."""
-        return state.get("sketch")
+        return None
 
     def usual_logits(self, state: State) -> Array | None:
         """(C, C): each class's mean logits, if a masked class should take its value from them."""
@@ -135,8 +140,8 @@ def default_classes(xp: Namespace, state: State, rows: Rows) -> Tensor:
     """The classifier's best class or, without logits, the class with the nearest mean."""
     if rows.logits is not None:
         return best_columns(xp, rows.logits)
-    center = xp.mean(state["class_means"], axis=0)
-    means = state["class_means"] - center
+    center = xp.mean(state[CLASS_MEANS], axis=0)
+    means = state[CLASS_MEANS] - center
     closeness = (rows.features - center) @ means.T - xp.sum(means * means, axis=1) / 2
     return best_columns(xp, closeness)
 

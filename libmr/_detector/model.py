@@ -11,7 +11,7 @@ from .. import _blocks
 from .._arrays import FLOAT32, FLOAT64, Array, DType, frozen
 from .._math import Namespace, Tensor, numpy_namespace
 from .calibration import Calibration
-from .contract import Assessment, Contract, Kernel, Rule, State, defined_below
+from .contract import CLASS_MEANS, Assessment, Contract, Kernel, Rule, State, defined_below
 from .layout import Layout
 from .logits import impute
 from .rows import Rows, Source, as_floats, clean, in_one_width, leading, widened
@@ -95,7 +95,7 @@ class Model:
 
     def derived_state(self) -> State:
         """What the scoring hooks need, as NumPy arrays of any width."""
-        kept = {name: value for name, value in self.state.items() if name == "class_means"}
+        kept = {name: value for name, value in self.state.items() if name == CLASS_MEANS}
         return {**kept, **self.method.derive_state(self.state)}
 
     def usual_logits(self) -> Array | None:

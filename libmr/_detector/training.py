@@ -13,7 +13,7 @@ from .._math.softmax import pool_crops
 from ..errors import FitError
 from . import inputs
 from .classes import as_unknown_label, check_agreement, check_logit_columns, read_classes
-from .contract import Contract, State
+from .contract import CLASS_MEANS, Contract, State
 from .layout import Layout, usable_features
 from .logits import VANISHING_DEPTH, LogitScale
 from .model import Model
@@ -112,8 +112,7 @@ def fit_model(method: Contract, layout: Layout, source: Source, codes: Array) ->
         state = _as_state(method, method.fit_state(rows, codes[known]))
         state = {name: array.copy() for name, array in state.items()}
     if not layout.takes_logits and type(method).assess_rows is Contract.assess_rows:
-        means = source.class_statistics(codes, len(layout.classes)).means
-        state.setdefault("class_means", means)
+        state[CLASS_MEANS] = source.class_statistics(codes, len(layout.classes)).means
     return Model(method, layout, state)
 
 

@@ -89,6 +89,9 @@ class Recognizer(Detector):
         logits = evidence.class_logits(xp, state, found) if rows.logits is None else rows.logits
         return probabilities(xp, state, logits, found.scores)
 
+    def default_rule(self, state: State) -> float:
+        return float(state["threshold"])
+
     def native_kernel(self, state: State) -> Kernel:
         return version1.Version1Kernel(state) if _is_version_1(state) else RecognizerKernel(state)
 

@@ -25,6 +25,12 @@ class FeatureDetector(Detector):
         )
         return {"sketch": np.asarray(sketches)[known]}
 
+    def memorized_rows(self, state: State) -> Array | None:
+        return state.get("sketch")
+
+    def derive_state(self, state: State) -> State:
+        return {name: value for name, value in state.items() if name != "sketch"}
+
     def block_length(self, state: State) -> int | None:
         layout = self._fitted_layout
         width = layout.row_shape[0] + (layout.feature_shape or (0,))[0]

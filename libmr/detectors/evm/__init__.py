@@ -176,7 +176,7 @@ class EVM(Detector):
 
     def default_rule(self, state: State) -> Rule | None:
         if self.threshold is None:
-            return super().default_rule(state)
+            return Rule(float(state["threshold"])) if "threshold" in state else None
         inclusion = as_number(self.threshold, "threshold", 0, 1)
         if inclusion in (0, 1):
             return Rule(math.copysign(math.inf, inclusion - 0.5))

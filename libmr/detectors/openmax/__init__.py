@@ -191,7 +191,7 @@ class OpenMax(Detector):
 
     def default_rule(self, state: State) -> Rule | None:
         if self.threshold is None:
-            return super().default_rule(state)
+            return Rule(float(state["threshold"])) if "threshold" in state else None
         return Rule(log_odds_of(self.threshold), heeds_unknown_wins=True)
 
     def native_kernel(self, state: State) -> Kernel:
