@@ -173,7 +173,9 @@ class OpenMax(Detector):
         known = np.flatnonzero(codes >= 0)
         count = HELD_OUT_VALUES // rows.logits[:1].size
         chosen = known[spread_sample(len(known), min(max(count, FEWEST_HELD_OUT), MOST_HELD_OUT))]
-        plain = Model(OpenMax(), self._fitted_layout.without_conversion(), state)
+        method = OpenMax()
+        method._layout = self._fitted_layout.without_conversion()
+        plain = Model(method, method._layout, state)
         sample, own = rows.fetch(chosen), codes[chosen]
         sizes = class_sizes(codes, len(self.classes_))[own]
         threshold = held_out_threshold(plain.scores(sample), sizes, HELD_OUT_REJECTION)
