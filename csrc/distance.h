@@ -159,11 +159,11 @@ static enum outcome unit_rows(const void *rows, idx n, idx width, idx out_width,
     return DONE;
 }
 
-/* Writes each row's offset from `centre`, then 1, then its squared length times `shrink`. */
-static void product_operand(const void *rows, idx n, idx width, const void *centre, double shrink,
+/* Writes each row's offset from `center`, then 1, then its squared length times `shrink`. */
+static void product_operand(const void *rows, idx n, idx width, const void *center, double shrink,
                             float *out) {
     for (idx i = 0; i < n; i++, out += width + 2) {
-        const real *restrict row = (const real *)rows + i * width, *restrict middle = centre;
+        const real *restrict row = (const real *)rows + i * width, *restrict middle = center;
         for (idx j = 0; j < width; j++)
             out[j] = row[j] - middle[j];
         out[width] = 1;

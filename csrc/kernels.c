@@ -71,7 +71,7 @@ const struct kernels TABLE(TARGET, REAL_BITS) = {
     .product_operand = product_operand,
     .squared_distance = squared_distance,
     .to_points = to_points,
-    .to_verdicts = to_verdicts,
+    .to_summaries = to_summaries,
     .recognize = recognize,
 #if REAL_BITS == 64
     .solve_tails = solve_tails,

@@ -115,10 +115,11 @@ struct recognizer {
     double gain, spread, height, softening, least_distance, direction_weight, stray_share;
 };
 
-/* A point is whitened as gain * point + correction. Without verdicts the kernel picks the class. */
+/* A point is whitened as gain * point + correction. Without summaries the kernel picks the class.
+ */
 struct query_block {
     idx n;
-    const void *points, *projections, *corrections, *verdicts;
+    const void *points, *projections, *corrections, *summaries;
 };
 
 struct findings {
@@ -160,12 +161,12 @@ struct kernels {
                             struct assessments out);
     enum outcome (*unit_rows)(const void *rows, idx n, idx width, idx out_width, idx zero_column,
                               void *out);
-    void (*product_operand)(const void *rows, idx n, idx width, const void *centre, double shrink,
+    void (*product_operand)(const void *rows, idx n, idx width, const void *center, double shrink,
                             float *out);
     double (*squared_distance)(const void *a, const void *b, idx width);
     void (*to_points)(const void *features, idx n, idx width, const void *columns,
                       const void *center, void *points, void *lengths);
-    void (*to_verdicts)(const void *logits, idx n, idx classes, const void *lengths, void *out);
+    void (*to_summaries)(const void *logits, idx n, idx classes, const void *lengths, void *out);
     enum outcome (*recognize)(const struct recognizer *model, const struct query_block *queries,
                               const struct findings *out);
 

@@ -1,8 +1,8 @@
 /* The rows of MetaRecognizer and EmbeddingRecognizer, from features to a score.
  * libmr/_recognizer has the definition of each step, under the same names. */
 #pragma once
+#include "distance.h"
 #include "hull.h"
-#include "rows.h"
 
 #define LENGTH_WEIGHT ((real)0.7)
 #define FARTHEST ((real)1e15)
@@ -12,15 +12,6 @@ INLINE real dot(const real *a, const real *b, idx n) {
     vec sum = {0};
     for (idx j = 0; j < n; j += LANES)
         sum += load_first(a + j, n - j, 0) * load_first(b + j, n - j, 0);
-    return sum_of(sum);
-}
-
-INLINE real squared_gap(const real *a, const real *b, idx n) {
-    vec sum = {0};
-    for (idx j = 0; j < n; j += LANES) {
-        vec gap = load_first(a + j, n - j, 0) - load_first(b + j, n - j, 0);
-        sum += gap * gap;
-    }
     return sum_of(sum);
 }
 
@@ -49,7 +40,7 @@ static void to_points(const void *features, idx n, idx width, const void *column
 }
 
 /* (n, 3): the best class, then its log odds and its lead, both over the features' length. */
-static void to_verdicts(const void *logits, idx n, idx classes, const void *lengths, void *out) {
+static void to_summaries(const void *logits, idx n, idx classes, const void *lengths, void *out) {
     for (idx i = 0; i < n; i++) {
         const real *row = (const real *)logits + i * classes;
         const idx best = row_argmax(row, classes);
@@ -69,10 +60,10 @@ static void to_verdicts(const void *logits, idx n, idx classes, const void *leng
             others +=
                 choose(rival, vexp_nonpositive(vmin(vmax(v, splat(-80)), splat(0))), splat(0));
         }
-        real *verdict = (real *)out + 3 * i, length = ((const real *)lengths)[i];
-        verdict[0] = best;
-        verdict[1] = (top - runner_up - log(sum_of(others))) / length;
-        verdict[2] = sum_of(lead) / classes / length;
+        real *summary = (real *)out + 3 * i, length = ((const real *)lengths)[i];
+        summary[0] = best;
+        summary[1] = (top - runner_up - log(sum_of(others))) / length;
+        summary[2] = sum_of(lead) / classes / length;
     }
 }
 
@@ -121,12 +112,12 @@ INLINE double fuse(const struct fusion *kinds, idx n, const double *evidence) {
 INLINE idx weigh_row(const struct recognizer *m, const struct query_block *in, idx i,
                      struct query q, const struct hull_space *s, real *scratch,
                      const struct findings *out) {
-    const real *verdict = in->verdicts ? (const real *)in->verdicts + 3 * i : NULL;
-    const idx count = verdict ? 1 : m->candidates;
+    const real *summary = in->summaries ? (const real *)in->summaries + 3 * i : NULL;
+    const idx count = summary ? 1 : m->candidates;
     idx *candidates = out->candidates + i * m->candidates, best = 0;
     double *costs = out->costs + i * m->candidates, *evidence = out->evidence + i * m->kinds;
-    if (verdict)
-        candidates[0] = verdict[0];
+    if (summary)
+        candidates[0] = summary[0];
     else
         find_candidates(m, q.key + m->projected - m->classes, scratch, candidates);
     for (idx t = 0; t < count; t++) {
@@ -137,13 +128,13 @@ INLINE idx weigh_row(const struct recognizer *m, const struct query_block *in, i
             best = t, evidence[0] = hull, evidence[2] = direction;
     }
     const idx code = candidates[best], at = code * m->width;
-    double distance = squared_gap(q.point, (const real *)m->means + at, m->width);
+    double distance = sum_of_squares(q.point, (const real *)m->means + at, m->width);
     evidence[1] = log(distance + m->least_distance) / 2 - m->size_offsets[3 * code + 1];
-    double white_distance = squared_gap(q.white, (const real *)m->white_means + at, m->width);
+    double white_distance = sum_of_squares(q.white, (const real *)m->white_means + at, m->width);
     white_distance = sqrt(white_distance + m->softening);
-    if (verdict && m->reads_logits) {
-        evidence[3] = -verdict[1] / white_distance;
-        evidence[4] = -verdict[2] / white_distance;
+    if (summary && m->reads_logits) {
+        evidence[3] = -summary[1] / white_distance;
+        evidence[4] = -summary[2] / white_distance;
     } else {
         double second = count > 1 ? INFINITY : costs[best];
         for (idx t = 0; t < count; t++)

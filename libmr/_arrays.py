@@ -24,21 +24,21 @@ INDEX: DType = np.dtype(np.intp)
 _REFUSED_KINDS = {"U": "text", "S": "text", "T": "text", "M": "date", "m": "time"}
 
 
-def _is_instance(value: object, module: str, name: str) -> bool:
+def is_instance(value: object, module: str, name: str) -> bool:
     """Whoever holds such an object has imported its module, so we need not."""
     cls = getattr(sys.modules.get(module), name, None)
     return cls is not None and isinstance(value, cls)
 
 
 def is_lazy(value: object) -> bool:
-    return type(value) is not np.ndarray and _is_instance(value, "dask.array", "Array")
+    return type(value) is not np.ndarray and is_instance(value, "dask.array", "Array")
 
 
 def _is_traced(value: object) -> bool:
-    if not _is_instance(value, "torch", "Tensor"):
-        return _is_instance(value, "torch.fx", "Proxy")
+    if not is_instance(value, "torch", "Tensor"):
+        return is_instance(value, "torch.fx", "Proxy")
     torch = sys.modules["torch"]
-    return torch.jit.is_tracing() or _is_instance(value, "torch._subclasses", "FakeTensor")
+    return torch.jit.is_tracing() or is_instance(value, "torch._subclasses", "FakeTensor")
 
 
 def _needs_help(items: list[Any] | tuple[Any, ...]) -> bool:
@@ -63,12 +63,12 @@ def as_array(value: ArrayLike, name: str) -> Array:
             f"{name} is being traced, which would freeze libmr's NumPy results as constants; "
             "put libmr.torch.to_module(detector) in the model instead"
         )
-    if _is_instance(value, "torch", "Tensor"):
+    if is_instance(value, "torch", "Tensor"):
         if value.dtype.is_floating_point and value.dtype.itemsize < 4:
             # NumPy has no bfloat16. As for any input but float32, the result is float64.
             value = value if str(value.dtype) == "torch.float16" else value.detach().cpu().double()
         return value.numpy(force=True)
-    if _is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
+    if is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
         raise InputTypeError(f"{name} has masked values; fill or drop them first")
     if hasattr(value, "tocsr"):
         raise InputTypeError(f"{name} is a sparse matrix; pass {name}.toarray()")

@@ -5,14 +5,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import _labels
-from ._arrays import _is_instance, as_reals, dense, is_lazy, result_type
+from ._arrays import as_reals, dense, is_instance, is_lazy, result_type
 from .errors import InputTypeError
 
 Tensor: TypeAlias = Any
 
 
 def read_batch(logits: Tensor) -> "Batch":
-    if _is_instance(logits, "torch", "Tensor"):
+    if is_instance(logits, "torch", "Tensor"):
         return TorchBatch(logits)
     import array_api_compat as compat
 
@@ -83,7 +83,7 @@ class Batch:
     def unread_labels(self, labels: Tensor) -> Tensor | None:
         """Labels whose values must not be read, as integers. Any others give None."""
         # Under jax.jit the values are not known yet. There a bad label gives NaN.
-        return labels.astype(int) if _is_instance(labels, "jax.core", "Tracer") else None
+        return labels.astype(int) if is_instance(labels, "jax.core", "Tracer") else None
 
     def labels(self, given: Tensor, ignore_index: int) -> Tensor:
         n, classes = self.logits.shape

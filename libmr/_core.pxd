@@ -93,7 +93,7 @@ cdef extern from "kernels.h" nogil:
         const void *points
         const void *projections
         const void *corrections
-        const void *verdicts
+        const void *summaries
 
     struct findings:
         idx *best
@@ -129,7 +129,7 @@ cdef extern from "kernels.h" nogil:
         outcome (*unit_rows)(const void *, idx, idx, idx, idx, void *) nogil
         void (*product_operand)(const void *, idx, idx, const void *, double, float *) nogil
         void (*to_points)(const void *, idx, idx, const void *, const void *, void *, void *) nogil
-        void (*to_verdicts)(const void *, idx, idx, const void *, void *) nogil
+        void (*to_summaries)(const void *, idx, idx, const void *, void *) nogil
         outcome (*recognize)(const recognizer *, const query_block *, const findings *) nogil
         void (*widen_halves)(const uint16_t *, idx, float *) nogil
         outcome (*nearest)(const pairs *, idx, double *) nogil

@@ -8,21 +8,11 @@ from . import _core, _labels
 from ._arrays import Array, ArrayLike, as_choice, as_count, as_reals
 from ._record import STATUS
 from ._tails.failures import failure_cause, too_few_values
-from ._tails.groups import fit_groups, fit_ragged, group_extremes
+from ._tails.groups import fit_groups
 from ._tails.rows import fit_rows
 from ._tails.rule import Rule, as_tailsize, as_translate, tail_counts
 from .errors import FitError
 from .weibull import Weibull
-
-__all__ = [
-    "as_tailsize",
-    "as_translate",
-    "fit_high",
-    "fit_low",
-    "fit_ragged",
-    "group_extremes",
-    "tail_counts",
-]
 
 
 def fit_high(

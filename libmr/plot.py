@@ -6,6 +6,7 @@ import numpy as np
 
 from . import _drawing, _labels, metrics
 from ._arrays import FLOAT64, ArrayLike, as_count, as_reals
+from ._evaluation.inputs import Label, is_unknown, read_labels, read_scores
 from .weibull import Weibull
 
 __all__ = ["features_2d", "oscr", "score_histogram", "tail_fit"]
@@ -18,7 +19,7 @@ def oscr(
     ax: Any = None,
     *,
     label: str | None = None,
-    unknown_label: metrics.Label = None,
+    unknown_label: Label = None,
 ) -> Any:
     """The OSCR curve on a logarithmic FPR axis.
 
@@ -47,7 +48,7 @@ def score_histogram(
     ax: Any = None,
     *,
     bins: int = 50,
-    unknown_label: metrics.Label = None,
+    unknown_label: Label = None,
 ) -> Any:
     """The scores (n,) of known rows against those of unknown ones, each as shares of its kind.
 
@@ -65,8 +66,8 @@ def score_histogram(
     >>> libmr.plot.score_histogram([0, 1, -1], [0.9, 0.8, 0.1]).get_xlabel()
     'score'
     """
-    labels, unknown = metrics._read_labels(labels, unknown_label)
-    values = metrics._read_scores(scores, len(labels)).astype(FLOAT64)
+    labels, unknown = read_labels(labels, unknown_label)
+    values = read_scores(scores, len(labels)).astype(FLOAT64)
     finite = values[np.isfinite(values)]
     limits = np.quantile(finite, [0.001, 0.999], method="nearest") if len(finite) else (0, 1)
     edges = np.histogram_bin_edges(limits, as_count(bins, "bins", 1, 10**6))
@@ -80,7 +81,7 @@ def score_histogram(
 
 
 def features_2d(
-    features: ArrayLike, labels: ArrayLike, ax: Any = None, *, unknown_label: metrics.Label = None
+    features: ArrayLike, labels: ArrayLike, ax: Any = None, *, unknown_label: Label = None
 ) -> Any:
     """A scatter of features, coloured by class, with unknown rows in black.
 
@@ -101,7 +102,7 @@ def features_2d(
     if points.ndim != 2 or points.shape[1] != 2:
         raise ValueError(f"features must be (n, 2), not {points.shape}; project them first")
     labels = _labels.as_classes(labels, "labels", len(points))
-    unknown = metrics._is_unknown(labels, unknown_label)
+    unknown = is_unknown(labels, unknown_label)
     ax = _drawing.axes(ax)
     size = float(np.clip(20000 / max(len(points), 1), 1.5, 20))
     style = {"s": size, "linewidths": 0, "rasterized": True}

@@ -24,7 +24,7 @@ def toy_activations(n: int = 600, *, unknown: float = 0.0, seed: int = 0) -> Act
     """
     rng, n = np.random.default_rng(seed), as_count(n, "n", 0)
     classes, strange = np.arange(n) % 3, rng.random(n) < as_number(unknown, "unknown", 0, 1)
-    centres = 6 * np.eye(8)[classes]
-    centres[strange] = (centres + np.roll(centres, 4, axis=1))[strange] / 1.5
-    features = centres + rng.normal(size=(n, 8))
+    centers = 6 * np.eye(8)[classes]
+    centers[strange] = (centers + np.roll(centers, 4, axis=1))[strange] / 1.5
+    features = centers + rng.normal(size=(n, 8))
     return Activations(features[:, :3].copy(), np.where(strange, -1, classes), features)

@@ -40,23 +40,6 @@ from ._record import (
     take_records,
 )
 
-__all__ = [
-    "EXCESS",
-    "RECORD",
-    "SAMPLE_SIZE",
-    "SCALE",
-    "SHAPE",
-    "SIGN",
-    "SMALL",
-    "STATUS",
-    "TAILSIZE",
-    "TRANSLATE",
-    "ConfidenceInterval",
-    "Status",
-    "Weibull",
-    "take_records",
-]
-
 
 class ConfidenceInterval(NamedTuple):
     """Floats for one fit, and arrays of ``batch_shape`` for a batch."""

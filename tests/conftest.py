@@ -33,4 +33,4 @@ def default_threads():
 def small_blocks(monkeypatch):
     """Makes small input take the paths of large input."""
     monkeypatch.setattr("libmr._blocks.tiles.BLOCK", 512)
-    monkeypatch.setattr("libmr._math.neighbors.MOST_QUERIES", 16)
+    monkeypatch.setattr("libmr._blocks.tiles.PRODUCT_ROWS", 16)

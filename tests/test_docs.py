@@ -35,8 +35,11 @@ def public_objects():
                     or hasattr(tuple, inner)
                 ):
                     yield f"{name}.{inner}", member
-    for base in (libmr.Weibull.__base__, libmr.Detector.__base__):
+    for base in (libmr.Weibull.__base__, Contract.__base__):
         yield from ((n, m) for n, m in vars(base).items() if callable(m) and n[0] != "_")
+
+
+PUBLIC = dict(public_objects())
 
 
 @pytest.fixture(autouse=True)
@@ -46,13 +49,11 @@ def scratch_folder(tmp_path, monkeypatch):
     pyplot.close("all")
 
 
-@pytest.mark.parametrize(
-    ("name", "value"), dict(public_objects()).items(), ids=lambda v: str(v)[:30]
-)
-def test_docstring(name, value):
+@pytest.mark.parametrize("name", PUBLIC)
+def test_docstring(name):
     """An example needs nothing but ``import libmr`` and ``import numpy as np``."""
     names = {"libmr": libmr, "np": np}
-    test = doctest.DocTestParser().get_doctest(inspect.getdoc(value), names, name, None, 0)
+    test = doctest.DocTestParser().get_doctest(inspect.getdoc(PUBLIC[name]), names, name, None, 0)
     results = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test)
     assert results.attempted
     assert not results.failed

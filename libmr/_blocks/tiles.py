@@ -9,6 +9,8 @@ Index: TypeAlias = tuple[slice, ...]
 
 # Values in a block: enough to hide Python's overhead, few enough to convert in cache.
 BLOCK = 1 << 19
+# Rows in a block of a matrix product. BLAS repacks the other operand for each, so it needs many.
+PRODUCT_ROWS = 512
 
 
 def spans(length: int, most: int) -> list[slice]:

@@ -11,16 +11,15 @@ from ..errors import NotFittedError
 from . import saving, training
 from .calibration import Calibration, Request
 from .contract import Assessment, Contract, Rule, State
-from .estimator import Estimator, refuse_column_readers
+from .estimator import refuse_column_readers
 from .export import Predictor, as_float_type, export_state
-from .held_out import spread_sample
 from .layout import Layout
 from .model import Model, rejections
 from .repeats import PROBES, refuse_training_rows, sketch
-from .rows import Rows, leading
+from .rows import Rows, Source, leading
 
 
-class Detector(Estimator, Contract):
+class Detector(Contract):
     """The base of all detectors: classifiers that can answer "unknown".
 
     A subclass says what it ``needs``, and defines ``score_rows`` and perhaps ``fit_state``.
@@ -137,15 +136,6 @@ class Detector(Estimator, Contract):
             )
         return rule if isinstance(rule, Rule) else Rule(float(rule))
 
-    def _settings(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("_model", "_layout")}
-
-    @classmethod
-    def _with_settings(cls, settings: dict[str, Any]) -> Self:
-        detector = cls.__new__(cls)
-        vars(detector).update(settings)
-        return detector
-
     def fit(self, X: ArrayLike, y: ArrayLike, features: ArrayLike | None = None) -> Self:
         """Learns the known classes, and drops any earlier calibration.
 
@@ -219,13 +209,22 @@ class Detector(Estimator, Contract):
         """
         request, model = Request.checked(reject, confidence, per_class), self._fitted
         best, scores, _ = self._classes_and_scores(model, X, features)
-        if len(scores) and (memorized := model.method.memorized_rows(model.state)) is not None:
-            rows = model.source(model.layout.read(self, X, features))
-            probes = rows.fetch(spread_sample(len(scores), PROBES))
+        source = model.source(model.layout.read(self, X, features))
+        if len(source):
+            self._refuse_training_rows(model, source)
+        calibration = Calibration.measure(scores, best, len(model.layout.classes), request)
+        model.set_calibration(calibration, self._calibration_state(model, source, request))
+        return self
+
+    def _refuse_training_rows(self, model: Model, source: Source) -> None:
+        if (memorized := model.method.memorized_rows(model.state)) is not None:
+            probes = source.sample(PROBES)
             vectors = probes.logits if probes.features is None else probes.features
             refuse_training_rows(memorized, sketch(vectors))
-        model.calibration = Calibration.measure(scores, best, len(model.layout.classes), request)
-        return self
+
+    def _calibration_state(self, model: Model, source: Source, request: Request) -> State:
+        """What to store of the calibration rows, for a detector that changes after its fit."""
+        return {}
 
     def predict(
         self, X: ArrayLike, features: ArrayLike | None = None, *, reject: bool = True
@@ -389,7 +388,7 @@ class Detector(Estimator, Contract):
                 f"{type(self).__name__}.fit_state sets self.{min(learned)}, which a file would "
                 "lose; return it among the named arrays"
             )
-        params = model.method.get_params()  # type: ignore[attr-defined]
+        params = model.method.get_params()
         params |= {k: v for k, v in self.get_params().items() if k == "threshold"}
         _storage.write(path, saving.model_arrays(model) | saving.param_arrays(params))
 
@@ -443,7 +442,7 @@ class Detector(Estimator, Contract):
         state = {name: value for name, value in vars(self).items() if name != "_model"}
         if (model := self._model) is None:
             return state | {"_fitted": None, "_fit_settings": None}
-        settings = model.method._settings()  # type: ignore[attr-defined]
+        settings = model.method._settings()
         return state | {"_fitted": saving.model_arrays(model), "_fit_settings": settings}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

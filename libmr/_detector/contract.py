@@ -7,6 +7,7 @@ from .._arrays import Array, lossless_type
 from .._math import Namespace, Tensor
 from .._math.indexing import best_columns
 from .._storage import Stored
+from .estimator import Estimator
 from .rows import Rows
 
 State: TypeAlias = Mapping[str, Any]
@@ -47,7 +48,7 @@ class Kernel:
         raise NotImplementedError
 
 
-class Contract:
+class Contract(Estimator):
     """The hooks run on a copy of the detector, whose parameters stay those of the fit."""
 
     # "logits", "features" or both. X is the logits if they are needed, and else the features.

@@ -24,6 +24,16 @@ class Estimator:
         named = inspect.signature(cls).parameters.values()
         return {p.name: p.default for p in named if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
 
+    def _settings(self) -> dict[str, Any]:
+        """Every attribute but those of a fit. A subclass may have more than its parameters."""
+        return {k: v for k, v in vars(self).items() if k not in ("_model", "_layout")}
+
+    @classmethod
+    def _with_settings(cls, settings: dict[str, Any]) -> Self:
+        detector = cls.__new__(cls)
+        vars(detector).update(settings)
+        return detector
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments.
 

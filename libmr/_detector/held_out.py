@@ -4,19 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._arrays import INDEX, Array
+from .._arrays import Array
+from .._math.sampling import spread_sample
 from .rows import Rows
 
 DEFAULT_REJECTION = 0.05
-
-
-def spread_sample(n: int, most: int) -> Array:
-    """At most ``most`` sorted row numbers, spread so that no period in the data biases them."""
-    if n <= most:
-        return np.arange(n)
-    golden = (np.sqrt(5) - 1) / 2
-    edges = np.arange(most + 1) * n // most
-    return edges[:-1] + (np.arange(most) * golden % 1 * np.diff(edges)).astype(INDEX)
 
 
 def held_out_threshold(scores: Array, class_sizes: Array, rate: float = DEFAULT_REJECTION) -> float:

@@ -84,6 +84,10 @@ class Model:
         )
         self._states: dict[DType, State] = {}
 
+    def set_calibration(self, calibration: Calibration, rows: State) -> None:
+        """``rows`` join the state, to be saved with it. No score depends on them."""
+        self.state, self.calibration = {**self.state, **rows}, calibration
+
     @cached_property
     def kernel(self) -> Any:
         """The detector's native kernel, or None."""

@@ -11,6 +11,7 @@ from .. import _blocks
 from .._arrays import FLOAT64, Array, DType, dense, lossless_type, require_memory
 from .._math import Tensor
 from .._math.ranges import OutOfRange, in_safe_width
+from .._math.sampling import spread_sample
 from .._math.statistics import ClassStatistics, Spread
 from .logits import LogitScale
 
@@ -127,6 +128,10 @@ class Source:
         parts = (self.logits, self.features)
         block = Rows(*[None if part is None else np.asarray(part[index]) for part in parts])
         return self.cleaner()(block)
+
+    def sample(self, most: int) -> Rows:
+        """An even sample of the rows, in memory."""
+        return self.fetch(spread_sample(len(self), most))
 
     def map_unchecked(
         self,

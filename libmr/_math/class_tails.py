@@ -3,9 +3,11 @@
 import numpy as np
 
 from .._arrays import Array, dense
+from .._record import RECORD, STATUS
+from .._tails.groups import fit_ragged, group_extremes
+from .._tails.rule import tail_counts
 from ..errors import FitError
-from ..fitting import fit_high, fit_ragged, group_extremes, tail_counts
-from ..weibull import RECORD, STATUS
+from ..fitting import fit_high
 
 FEWEST_ROWS = 3
 

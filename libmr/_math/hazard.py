@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._arrays import Array
-from ..weibull import EXCESS, SCALE, SHAPE, SIGN, SMALL
+from .._record import EXCESS, SCALE, SHAPE, SIGN, SMALL
 from . import Namespace, Tensor
 
 # Outside the support the hazard is 0. There the log hazard gives way to this times

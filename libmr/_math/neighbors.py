@@ -15,8 +15,7 @@ from .. import _blocks, _core
 from .._arrays import FLOAT32, FLOAT64, Array, dense, result_type
 from .ranges import in_safe_width
 
-# BLAS repacks the stored rows for each block, so a block needs a few hundred queries.
-MOST_QUERIES, MOST_PAIRS = 512, 1 << 24
+MOST_PAIRS = 1 << 24
 # In units of the stored rows' spread. Anything farther is taken to be this far.
 FARTHEST = 1e12
 # The most rows that may count as near copies of one.
@@ -89,14 +88,14 @@ class StoredRows:
             dtype = FLOAT64 if uneven else result_type(rows)
             self.vectors = _scaled(dense(rows, dtype), -self.exponent)
             self.unit = 2.0**self.exponent
-        self.centre = self.vectors.mean(axis=0, dtype=FLOAT64).astype(self.vectors.dtype)
+        self.center = self.vectors.mean(axis=0, dtype=FLOAT64).astype(self.vectors.dtype)
         # The product's rounding error, relative to the two squared norms.
         self.error = (4 + math.sqrt(rows.shape[1])) * 2.0**-23
         self.slack = 8 * self.error
         # BLAS repacks this for every block, and does so faster when it is (d, n).
         self.operand = np.empty((self.vectors.shape[1] + 2, len(rows)), FLOAT32)
         for span in _blocks.spans(len(rows), 256):
-            operand = _core.product_operand(self.vectors[span], self.centre, 1 - self.error)
+            operand = _core.product_operand(self.vectors[span], self.center, 1 - self.error)
             np.multiply(operand[:, :-2].T, 2, out=self.operand[:-2, span])
             self.operand[-2, span] = -operand[:, -1]
         self.operand[-1] = -1
@@ -110,7 +109,7 @@ class StoredRows:
                 vectors = _scaled(dense(queries, wide), -self.exponent)
             vectors.clip(-FARTHEST, FARTHEST, out=vectors)
         vectors = dense(vectors, self.vectors.dtype)
-        return Queries(vectors, _core.product_operand(vectors, self.centre, 1 - self.error))
+        return Queries(vectors, _core.product_operand(vectors, self.center, 1 - self.error))
 
     def distances(self, squared: Array) -> Array:
         return self.unit * (squared if self.cosine else np.sqrt(squared))
@@ -119,7 +118,7 @@ class StoredRows:
         return distances / self.unit if self.cosine else (distances / self.unit) ** 2
 
     def block_length(self, n_rows: int) -> int:
-        return max(min(MOST_PAIRS // n_rows, MOST_QUERIES), 1)
+        return max(min(MOST_PAIRS // n_rows, _blocks.tiles.PRODUCT_ROWS), 1)
 
     def pairs(self, queries: Queries, among: slice, scratch: Array) -> Pairs:
         """One block, held in ``scratch``."""

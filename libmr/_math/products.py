@@ -6,9 +6,7 @@ from .. import _blocks
 from . import Namespace, Tensor
 from .indexing import largest
 
-# BLAS repacks the bank for each block of queries, so a block needs a few hundred.
-QUERIES = 512
-# A strip of the bank whose products with such a block are still in cache when they are read.
+# A strip of the bank whose products with a block of queries are still in cache when they are read.
 STRIP = 8192
 
 
@@ -16,7 +14,8 @@ def largest_products(xp: Namespace, queries: Tensor, bank: Tensor, k: int) -> Te
     """(n, k), in no order, for ``queries`` (n, d) and ``bank`` (d, m)."""
     if not isinstance(queries, np.ndarray):
         return largest(xp, queries @ bank, k)
-    strips = _blocks.spans(bank.shape[1], max(STRIP * QUERIES // len(queries), 4 * k))
+    width = STRIP * _blocks.tiles.PRODUCT_ROWS // len(queries)
+    strips = _blocks.spans(bank.shape[1], max(width, 4 * k))
     scratch = np.empty(len(queries) * (strips[0].stop + 1), queries.dtype)
     found = np.empty((len(queries), 0), queries.dtype)
     for strip in strips:

@@ -26,9 +26,9 @@ def correct_codes(predicted: Array, codes: Array, classes: int) -> tuple[Array, 
     """
     correct = np.where(predicted == codes, codes, -1)
     never_right = class_sizes(correct, classes) == 0
-    return np.where(
-        never_right[codes], codes, correct
-    ) if never_right.any() else correct, never_right
+    if never_right.any():
+        correct = np.where(never_right[codes], codes, correct)
+    return correct, never_right
 
 
 def _class_sums(vectors: Array, codes: Array, classes: int) -> Array:

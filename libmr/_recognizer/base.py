@@ -10,7 +10,7 @@ from .._arrays import FLOAT64, INDEX, Array, ArrayLike, as_count, result_type
 from .._detector.base import Detector
 from .._detector.calibration import Request
 from .._detector.contract import Assessment, Kernel, State
-from .._detector.held_out import DEFAULT_REJECTION, spread_sample
+from .._detector.held_out import DEFAULT_REJECTION
 from .._detector.layout import Layout
 from .._detector.model import Model
 from .._detector.repeats import PROBES, refuse_training_rows, sketch
@@ -18,6 +18,7 @@ from .._detector.rows import Rows, Source, leading
 from .._detector.training import classify
 from .._labels import encode
 from .._math import Namespace, Tensor
+from .._math.sampling import spread_sample
 from ..weibull import Weibull
 from . import evidence, reading, recalibration, tables, version1
 from .changes import MOST_EXAMPLES, add_examples
@@ -193,32 +194,17 @@ class Recognizer(Detector):
             self._adopt(model, model.layout, self._refit(state, Sample.of(state)))
         return self
 
-    def calibrate(
-        self,
-        X: ArrayLike,
-        features: ArrayLike | None = None,
-        reject: float = 0.05,
-        confidence: float | None = None,
-        per_class: bool = False,
-    ) -> Self:
-        request, model = Request.checked(reject, confidence, per_class), self._fitted
-        source, kernel, kept = self._checked_source(model, X, features), model.kernel, {}
-        if len(source):
-            probes = kernel.as_stored(source.fetch(spread_sample(len(source), PROBES)))
-            offered = 0
-            if "rest_counts" not in model.state:  # then only repeats and unknown rows were left out
-                offered = min(int(model.state.get("rows_seen", 0)), self._most_rows())
-            refuse_training_rows(sketch(kernel.stored_rows()), sketch(probes), offered)
-            if not _is_version_1(model.state):
-                kept = recalibration.calibration_arrays(model.state, source, request)
-        # Another thread may fit meanwhile, and these rows belong to this model.
-        holder = self._with_settings(self._settings())
-        holder._model = model
-        Detector.calibrate(holder, X, features, *request)
-        model.state = model.state | kept
-        return self
+    def _refuse_training_rows(self, model: Model, source: Source) -> None:
+        offered = 0
+        if "rest_counts" not in model.state:  # then only repeats and unknown rows were left out
+            offered = min(int(model.state.get("rows_seen", 0)), self._most_rows())
+        probes = model.kernel.as_stored(source.sample(PROBES))
+        refuse_training_rows(sketch(model.kernel.stored_rows()), sketch(probes), offered)
 
-    calibrate.__doc__ = Detector.calibrate.__doc__
+    def _calibration_state(self, model: Model, source: Source, request: Request) -> State:
+        if _is_version_1(model.state):
+            return {}
+        return recalibration.calibration_arrays(model.state, source, request)
 
     def _current(self, method: str) -> Model:
         model = self._fitted
@@ -240,7 +226,7 @@ class Recognizer(Detector):
 
     def _adopt(self, old: Model, layout: Layout, state: dict[str, Any]) -> None:
         """Replaces the model in one step, with its calibration carried over."""
-        settings = old.method._settings()  # type: ignore[attr-defined]
+        settings = old.method._settings()
         if "reject" in settings:  # a change takes the present rate, and else the fit's parameters
             settings["reject"] = vars(self)["reject"]
         method = self._with_settings(settings)

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._arrays import FLOAT32, Array, dense
 from .._detector.contract import State
-from .._detector.held_out import spread_sample
+from .._math.sampling import spread_sample
 from .._math.statistics import ClassStatistics, class_sizes
 from .cross_fit import compact
 from .fusion import fuse

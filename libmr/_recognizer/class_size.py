@@ -27,9 +27,9 @@ def thinning_steps(sample: Sample, kept: Array, fold: State, probes: Array) -> A
     """
     tables, own, places = make_tables(fold, FLOAT32), sample.codes[probes], np.flatnonzero(kept)
     ranks, sizes = ranks_in_class(sample.codes[places]), tables["sizes"]
-    verdicts = np.zeros((len(probes), 3), FLOAT32)
-    verdicts[:, 0] = own
-    queries = Queries(sample.queries.points[probes], verdicts)
+    summaries = np.zeros((len(probes), 3), FLOAT32)
+    summaries[:, 0] = own
+    queries = Queries(sample.queries.points[probes], summaries)
 
     def means_of_first(size: int) -> Array:
         codes = np.full(len(kept), -1, INDEX)

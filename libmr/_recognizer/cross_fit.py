@@ -9,7 +9,7 @@ import numpy as np
 
 from .._arrays import FLOAT32, INDEX, Array
 from .._detector.contract import State
-from .._detector.held_out import spread_sample
+from .._math.sampling import spread_sample
 from .._math.softmax import log_softmax
 from .._math.statistics import class_sizes
 from .._math.vectors import lengths, unit_length
@@ -53,7 +53,7 @@ class HeldOut(NamedTuple):
 
 def _blank(sample: Sample) -> dict[str, Any]:
     """The kinds of evidence, with scales that stand in until they are fitted."""
-    kinds = WITHOUT_LOGITS if sample.queries.verdicts is None else WITH_LOGITS
+    kinds = WITHOUT_LOGITS if sample.queries.summaries is None else WITH_LOGITS
     if sample.examples is not None:
         kinds = kinds | {EXAMPLE_KIND: example_weight(len(sample.examples))}
     return {
@@ -87,7 +87,7 @@ class Fold:
         missing = class_sizes(own, self.sample.classes)
         whole = size_offsets(curves, tables["sizes"] + missing, self.state["counts"] + missing)
         found = Scorer(tables | {"size_costs": size_costs(whole)}).weigh_stored(queries)
-        if queries.verdicts is None:
+        if queries.summaries is None:
             return HeldOut(own, found)
         directions = mean_directions(self.state, tables)
 
@@ -169,7 +169,7 @@ def fit_sample(sample: Sample, rate: float) -> dict[str, Any]:
     state = _blank(sample)
     if np.count_nonzero(folds.numbers >= 0) >= FEWEST_HELD:
         state["size_curves"], held = _hold_out(sample, folds)
-    elif sample.queries.verdicts is not None:
+    elif sample.queries.summaries is not None:
         raise FitError(
             f"the {sample.classes} classes have only {len(sample.codes)} distinct usable rows; "
             "give at least 2 for each class"
@@ -183,7 +183,7 @@ def fit_sample(sample: Sample, rate: float) -> dict[str, Any]:
 
     fits = fit_weibulls(held.found.evidence)
     scores = fuse(np, fusion_table(fits, state["weights"]), held.found.evidence)
-    if sample.queries.verdicts is None:
+    if sample.queries.summaries is None:
         state["temperature"] = _temperature(held)
     few = spread_sample(len(scores), 2 * ENOUGH_HELD)
     return (state | rest_arrays(sample.rest)) | {

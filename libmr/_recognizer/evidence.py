@@ -6,6 +6,7 @@ from .._detector.contract import State
 from .._detector.rows import Rows
 from .._math import Namespace, Tensor
 from .._math.indexing import one_hot, pick, top_k
+from .._math.vectors import row_products, squared_distances
 from .fusion import fuse
 from .hull import squared_hull_distances
 from .points import define_queries
@@ -21,26 +22,22 @@ class Findings(NamedTuple):
     costs: Tensor = None
 
 
-def _squares(xp: Namespace, rows: Tensor) -> Tensor:
-    return xp.sum(rows * rows, axis=1)
-
-
 def _alignments(state: State, projections: Tensor) -> Tensor:
     """(n, C): the cosines with the class means, times a length that all classes share."""
     return projections[:, state["lift"].shape[0] :] + state["height"] / state["mean_lengths"]
 
 
 def define_findings(xp: Namespace, state: State, rows: Rows) -> Findings:
-    points, verdicts = define_queries(xp, rows, state["columns"], state["center"])
+    points, summaries = define_queries(xp, rows, state["columns"], state["center"])
     projections = xp.matmul(points, state["projection"])
     along_axes = projections[:, : state["lift"].shape[0]]
     white = state["gain"] * points + xp.matmul(along_axes, state["lift"])
-    keys, squared_length = projections[:, :KEY_WIDTH], _squares(xp, white)
+    keys, squared_length = projections[:, :KEY_WIDTH], squared_distances(xp, white)
 
     def against(codes: Tensor) -> tuple[Tensor, Tensor]:
         offsets = xp.take(state["size_offsets"], codes, axis=0)
         hull = squared_hull_distances(xp, state, "", white, keys, codes)
-        along = xp.sum(white * xp.take(state["white_means"], codes, axis=0), axis=1)
+        along = row_products(xp, white, xp.take(state["white_means"], codes, axis=0))
         along = (along + state["height"]) / xp.take(state["mean_lengths"], codes, axis=0)
         return (
             xp.log(hull / (squared_length + state["spread"])) / 2 - offsets[:, 0],
@@ -48,9 +45,9 @@ def define_findings(xp: Namespace, state: State, rows: Rows) -> Findings:
         )
 
     candidates = costs = None
-    if verdicts is not None:
-        best = xp.astype(verdicts[:, 0], xp.int64)
-        (hull, direction), margins = against(best), [verdicts[:, 1], verdicts[:, 2]]
+    if summaries is not None:
+        best = xp.astype(summaries[:, 0], xp.int64)
+        (hull, direction), margins = against(best), [summaries[:, 1], summaries[:, 2]]
     else:
         count = state["candidates"]
         candidates = top_k(xp, _alignments(state, projections), count)[1]
@@ -63,9 +60,9 @@ def define_findings(xp: Namespace, state: State, rows: Rows) -> Findings:
         others = xp.where(one_hot(xp, choice, count), 1e30, costs) if count > 1 else costs
         margins = [xp.min(others, axis=1) - xp.min(costs, axis=1)]
 
-    distance = _squares(xp, points - xp.take(state["means"], best, axis=0))
+    distance = squared_distances(xp, points - xp.take(state["means"], best, axis=0))
     distance = xp.log(distance + state["least_distance"]) / 2
-    white_distance = _squares(xp, white - xp.take(state["white_means"], best, axis=0))
+    white_distance = squared_distances(xp, white - xp.take(state["white_means"], best, axis=0))
     white_distance = xp.sqrt(white_distance + state["softening"])
     kinds = [hull, distance - xp.take(state["size_offsets"][:, 1], best, axis=0), direction]
     kinds += [-margin / white_distance for margin in margins]

@@ -11,8 +11,9 @@ from .._arrays import Array
 from .._detector.contract import State
 from .._math import Namespace, Tensor
 from .._math.softmax import softplus
+from .._record import SCALE, SHAPE, SMALL, STATUS, TRANSLATE
 from ..fitting import fit_high
-from ..weibull import SCALE, SHAPE, SMALL, STATUS, TRANSLATE, Weibull
+from ..weibull import Weibull
 
 
 class Weight(NamedTuple):

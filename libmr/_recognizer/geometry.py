@@ -86,6 +86,6 @@ def store_rows(sample: Sample, whitening: Whitening, kept: Array) -> dict[str, A
         "rows": rows,
         "starts": np.searchsorted(sample.codes[places], np.arange(sample.classes + 1)),
     }
-    if sample.queries.verdicts is not None:
-        arrays["verdicts"] = sample.queries.verdicts[places]
+    if sample.queries.summaries is not None:
+        arrays["summaries"] = sample.queries.summaries[places]
     return arrays

@@ -28,17 +28,17 @@ class Scorer:
         """The points are offsets from the center. None if this width cannot hold a result."""
         projections = queries.points @ self.projection
         corrections = projections[:, : len(self.lift)] @ self.lift
-        found = self.core.recognize(queries.points, projections, corrections, queries.verdicts)
+        found = self.core.recognize(queries.points, projections, corrections, queries.summaries)
         return found and Findings._make(found)
 
     def weigh_stored(self, queries: Queries) -> Findings:
         """For float32 points that still hold the center, in any number."""
         parts = []
         for span in small_spans(queries.points):
-            points, verdicts = queries.take(span)
-            verdicts = None if verdicts is None else dense(verdicts, FLOAT32)
-            found = self.weigh(Queries(points - self.tables["center"], verdicts))
-            assert found is not None  # stored points and verdicts are bounded
+            points, summaries = queries.take(span)
+            summaries = None if summaries is None else dense(summaries, FLOAT32)
+            found = self.weigh(Queries(points - self.tables["center"], summaries))
+            assert found is not None  # stored points and summaries are bounded
             parts.append(found)
         return Findings._make(map(np.concatenate, zip(*parts)))
 

@@ -1,7 +1,8 @@
-"""Turns features into points, and logits into verdicts.
+"""Turns features into points, and logits into summaries.
 
-A point is a row's direction, with its log length as one more coordinate. A verdict is the best
-class, then its log odds and its lead over the mean logit, both divided by the features' length.
+A point is a row's direction, with its log length as one more coordinate. A summary of the
+logits is the best class, then its log odds and its lead over the mean logit, both divided by the
+features' length.
 """
 
 from typing import NamedTuple
@@ -23,7 +24,7 @@ OUTSIZED = 6
 
 class Queries(NamedTuple):
     points: Tensor  # (n, d + 1)
-    verdicts: Tensor = None  # (n, 3)
+    summaries: Tensor = None  # (n, 3)
 
     def take(self, index: Array | slice) -> "Queries":
         return Queries(*[None if part is None else part[index] for part in self])
@@ -79,4 +80,4 @@ def to_queries(rows: Rows, columns: Array, center: Array) -> Queries:
     points, lengths = _core.to_points(dense(vectors_of(np, rows), center.dtype), columns, center)
     if rows.logits is None:
         return Queries(points)
-    return Queries(points, _core.to_verdicts(dense(rows.logits, center.dtype), lengths))
+    return Queries(points, _core.to_summaries(dense(rows.logits, center.dtype), lengths))

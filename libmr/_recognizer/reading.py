@@ -49,7 +49,7 @@ def read_state(stored: _storage.Stored, layout: Layout) -> dict[str, Any]:
         _storage.require(finite, f"{name} are not finite float16 values")
         return array
 
-    def verdicts(name: str, length: int) -> Array:
+    def summaries(name: str, length: int) -> Array:
         array = floats(name, length, 3, limit=1.1e30)
         _storage.require(np.isin(array[:, 0], np.arange(classes)).all(), f"{name} name no class")
         return array
@@ -82,7 +82,7 @@ def read_state(stored: _storage.Stored, layout: Layout) -> dict[str, Any]:
         ),
     }
     if layout.takes_logits:
-        state["verdicts"] = verdicts("verdicts", int(starts[-1]))
+        state["summaries"] = summaries("summaries", int(starts[-1]))
     else:
         state["temperature"] = positive("temperature")
     if "rest_counts" in stored:
@@ -97,5 +97,5 @@ def read_state(stored: _storage.Stored, layout: Layout) -> dict[str, Any]:
         state["calibrated"] = stored.take("calibrated", "b", (classes,))
         state["calibration_rows"] = rows("calibration_rows", length)
         if layout.takes_logits:
-            state["calibration_verdicts"] = verdicts("calibration_verdicts", length)
+            state["calibration_summaries"] = summaries("calibration_summaries", length)
     return state

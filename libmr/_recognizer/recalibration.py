@@ -10,8 +10,8 @@ import numpy as np
 from .._arrays import FLOAT64, Array, dense, frozen
 from .._detector.calibration import Calibration, Request
 from .._detector.contract import State
-from .._detector.held_out import spread_sample
 from .._detector.rows import Source
+from .._math.sampling import spread_sample
 from ..errors import FitError
 from .native import Scorer
 from .points import Queries
@@ -19,24 +19,24 @@ from .sample import read_queries
 from .whitening import Whitening
 
 MOST_ROWS = 10_000
-NAMES = ("calibration_rows", "calibration_verdicts", "calibrated")
+NAMES = ("calibration_rows", "calibration_summaries", "calibrated")
 
 
 def calibration_arrays(state: State, source: Source, request: Request) -> dict[str, Array]:
     """The rows to keep, and which classes they stand for."""
     groups = len(state["counts"]) if request.per_class else 1
     chosen = spread_sample(len(source), max(MOST_ROWS, 4 * groups * request.fewest_rows))
-    points, verdicts = read_queries(source, chosen, state["columns"])
+    points, summaries = read_queries(source, chosen, state["columns"])
     arrays = {
         "calibration_rows": Whitening.of(state).to_rows(points),
         "calibrated": np.ones(len(state["counts"]), bool),
     }
-    return arrays if verdicts is None else arrays | {"calibration_verdicts": verdicts}
+    return arrays if summaries is None else arrays | {"calibration_summaries": summaries}
 
 
 def calibration_queries(state: State) -> Queries:
     points = Whitening.of(state).to_points(state["calibration_rows"])
-    return Queries(points, state.get("calibration_verdicts"))
+    return Queries(points, state.get("calibration_summaries"))
 
 
 def keep_rows(state: State, kept: Array) -> dict[str, Any]:

@@ -9,13 +9,11 @@ import numpy as np
 from .. import _blocks
 from .._arrays import FLOAT32, FLOAT64, Array, dense, is_lazy, require_memory
 from .._detector.contract import State
-from .._detector.held_out import spread_sample
 from .._detector.rows import Rows, Source
+from .._math.sampling import golden_fractions, spread_sample
 from .._math.statistics import ClassStatistics, class_sizes
 from .points import Queries, fit_columns, suits_float32, to_queries, vectors_of
 from .whitening import Whitening, small_spans
-
-GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Sample:
         whitening = Whitening.of(state)
         return cls(
             state["columns"],
-            Queries(whitening.to_points(state["rows"]), state.get("verdicts")),
+            Queries(whitening.to_points(state["rows"]), state.get("summaries")),
             stored_codes(state),
             state["indices"],
             int(state["rows_seen"]),
@@ -78,19 +76,15 @@ def quotas(sizes: Array, most: int) -> Array:
     return np.minimum(sizes, max(room.max(), 2))
 
 
-def _turns(ranks: Array) -> Array:
-    """When each of a class's rows is picked. Golden steps spread evenly over any period."""
-    return ranks * GOLDEN % 1
-
-
 def _choose(codes: Array, classes: int, most: int) -> tuple[Array, Array]:
     """The indices of the rows to store, class by class, and their ranks within the class."""
     sizes = class_sizes(codes, classes)
     order = np.argsort(codes.astype(np.min_scalar_type(-classes)), kind="stable")
     sizes = sizes[sizes > 0]
     firsts = np.count_nonzero(codes < 0) + np.cumsum(sizes) - sizes
+    # The rows are picked in the order of their fractions, so any number of them is an even sample.
     picks = [
-        np.sort(np.argpartition(_turns(np.arange(size)), quota - 1)[:quota])
+        np.sort(np.argpartition(golden_fractions(np.arange(size)), quota - 1)[:quota])
         for size, quota in zip(sizes, quotas(sizes, most))
     ]
     indices = order[np.concatenate([first + ranks for first, ranks in zip(firsts, picks)])]
@@ -111,9 +105,9 @@ def float32_queries(rows: Rows, columns: Array) -> Queries:
     """The rows as a fit holds them. Features in extreme units are scaled in float64."""
     is_narrow = all(part is None or part.dtype == FLOAT32 for part in rows)
     columns = columns.astype(FLOAT32) if is_narrow and suits_float32(columns) else columns
-    points, verdicts = to_queries(rows, columns, np.zeros(columns.shape[1] + 1, columns.dtype))
-    verdicts = None if verdicts is None else dense(verdicts.clip(-1e30, 1e30), FLOAT32)
-    return Queries(dense(points, FLOAT32), verdicts)
+    points, summaries = to_queries(rows, columns, np.zeros(columns.shape[1] + 1, columns.dtype))
+    summaries = None if summaries is None else dense(summaries.clip(-1e30, 1e30), FLOAT32)
+    return Queries(dense(points, FLOAT32), summaries)
 
 
 def _at_hand(source: Source, chosen: Array) -> tuple[Source, Array]:
@@ -129,13 +123,13 @@ def read_queries(source: Source, chosen: Array, columns: Array) -> Queries:
     """``float32_queries`` of the chosen rows, a few at a time."""
     source, places = _at_hand(source, chosen)
     points = np.empty((len(places), columns.shape[1] + 1), FLOAT32)
-    verdicts = None if source.logits is None else np.empty((len(places), 3), FLOAT32)
+    summaries = None if source.logits is None else np.empty((len(places), 3), FLOAT32)
     for span in small_spans(places):
         block = float32_queries(source.fetch(places[span]), columns)
         points[span] = block.points
-        if verdicts is not None:
-            verdicts[span] = block.verdicts
-    return Queries(points, verdicts)
+        if summaries is not None:
+            summaries[span] = block.summaries
+    return Queries(points, summaries)
 
 
 def residuals(points: Array, codes: Array, means: Array) -> Iterator[tuple[slice, Array]]:
@@ -194,9 +188,9 @@ def read_sample(
         others[chosen] = -1
         rest = _statistics(source, others, classes, columns, len(chosen))
     own = codes[chosen[distinct]]
-    # Repeats take no turn, so that they change nothing.
+    # Repeats do not count in a row's rank, so that they change nothing.
     repeats_before = ranks_in_class(codes[chosen])[distinct] - ranks_in_class(own)
-    order = distinct[np.lexsort((_turns(ranks[distinct] - repeats_before), own))]
+    order = distinct[np.lexsort((golden_fractions(ranks[distinct] - repeats_before), own))]
     queries = read_queries(near, places[order], columns)
     return Sample(columns, queries, own, chosen[order], len(codes), rest)
 

@@ -67,7 +67,7 @@ def make_tables(state: State, dtype: DType) -> dict[str, Any]:
     lift[:rank] *= (gains[:-1] - gains[-1]).astype(dtype)[:, None]
     sizes = dense(np.minimum(np.diff(state["starts"]), MOST_SEARCHED), INDEX)
     offsets = size_offsets(state["size_curves"], sizes, state["counts"])
-    reads_logits = "verdicts" in state
+    reads_logits = "summaries" in state
     with np.errstate(over="ignore"):  # features in such units are not scored in this width
         columns = dense(state["columns"], dtype)
     tables: dict[str, Any] = mean_tables(state, state["means"], dtype)

@@ -18,21 +18,15 @@ def fit_groups(
     distinct, sizes = _labels.count(labels)
     keep = tail_counts(tailsize, sizes, rule.drop) + rule.drop
     encode = partial(_labels.encode, distinct)
-    kept, starts, unmasked = _extremes_and_sizes(values, labels, encode, keep, rule.sign)
+    kept, starts, unmasked = group_extremes(values, labels, encode, keep, rule.sign)
     counts = tail_counts(tailsize, unmasked, rule.drop)
     return distinct, fit_ragged(kept, starts, counts, *rule, sizes=unmasked)
 
 
 def group_extremes(
     values: Array, labels: Array, encode: Callable[[Array], Array], keep: Array, sign: float
-) -> tuple[Array, Array]:
-    """Each group's ``keep`` most extreme values, group after group, and where each starts."""
-    return _extremes_and_sizes(values, labels, encode, keep, sign)[:2]
-
-
-def _extremes_and_sizes(
-    values: Array, labels: Array, encode: Callable[[Array], Array], keep: Array, sign: float
 ) -> tuple[Array, Array, Array]:
+    """Each group's ``keep`` most extreme values, where each group starts, and its unmasked size."""
     check_tail_limit(int(keep.max()))
     keep = np.maximum(keep, 1)
     dtype = lossless_type(values)
@@ -60,12 +54,11 @@ def fit_ragged(
     drop: int,
     sign: float,
     translate: float,
-    sizes: Array | None = None,
+    sizes: Array,
 ) -> Array:
     """The records of fits to the tails of ``values[starts[i]:starts[i + 1]]``.
 
-    ``sizes`` is how many values each group had before it was thinned. Without it the fits
-    do not know their sample size.
+    ``sizes`` is how many values each group had before it was thinned.
     """
     records = allocate(counts.shape + RECORD, FLOAT64)
     cuts = np.searchsorted(starts[:-1], np.arange(0, starts[-1] + 1, _blocks.tiles.BLOCK // 8))
@@ -75,5 +68,5 @@ def fit_ragged(
         _core.fit_ragged(values, own, counts[span], records[span], drop, sign, translate)
 
     _blocks.run(work, _blocks.between(np.union1d(cuts, len(counts))))
-    records[:, SAMPLE_SIZE] = 0 if sizes is None else np.maximum(sizes - drop, 0)
+    records[:, SAMPLE_SIZE] = np.maximum(sizes - drop, 0)
     return records

@@ -7,7 +7,6 @@ from .._arrays import Array, allocate, lossless_type
 from .._detector.contract import State
 from .._detector.repeats import sketch
 from .._detector.rows import Source
-from .._math.products import QUERIES
 from .._math.vectors import unit_length
 from ._common import FeatureDetector
 
@@ -24,7 +23,7 @@ def unit_bank(rows: Source, codes: Array) -> Array:
 
 class BankDetector(FeatureDetector):
     def block_length(self, state: State) -> int:
-        return QUERIES
+        return _blocks.tiles.PRODUCT_ROWS
 
     def memorized_rows(self, state: State) -> Array:
         return sketch(state["bank"].T)

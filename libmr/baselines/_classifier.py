@@ -5,8 +5,7 @@ from typing import TypeAlias
 import numpy as np
 
 from .._arrays import FLOAT64, Array, ArrayLike, as_reals
-from .._detector.held_out import spread_sample
-from .._detector.rows import Rows, Source
+from .._detector.rows import Source
 from ..errors import FitError
 
 Head: TypeAlias = tuple[ArrayLike, ArrayLike | None]
@@ -16,22 +15,16 @@ TOLERANCE = 0.05
 ADVICE = "pass head=(weight, bias), and as features the input of that layer"
 
 
-def sample_of(rows: Source, codes: Array | None, most: int) -> Rows:
-    """At most ``most`` rows, and only known ones if ``codes`` is given."""
-    known = np.arange(len(rows)) if codes is None else np.flatnonzero(codes >= 0)
-    return rows.fetch(known[spread_sample(len(known), most)])
-
-
 def logit_shift(rows: Source) -> float:
     """0 unless many top logits are negative, and then what makes the mean logit 0."""
-    logits = sample_of(rows.only_logits(), None, 256).logits
+    logits = rows.only_logits().sample(256).logits
     return -float(logits.mean(dtype=FLOAT64)) if np.mean(logits.max(axis=1) <= 0) > 0.25 else 0.0
 
 
 def head_of(rows: Source, head: Head | None) -> tuple[Array, Array]:
     """The weight (C, d) and bias (C,): ``head`` checked against the rows, or else recovered."""
     count = 4 * rows.features.shape[1] + 4000 if head is None else 256
-    logits, features = (part.astype(FLOAT64) for part in sample_of(rows, None, count))
+    logits, features = (part.astype(FLOAT64) for part in rows.sample(count))
     if head is None:
         return _recover(logits, features)
     if not isinstance(head, tuple | list) or len(head) != 2:

@@ -2,14 +2,12 @@
 
 import numpy as np
 
+from .. import _blocks
 from .._arrays import FLOAT32, Array
 from .._detector.base import Detector
 from .._detector.contract import State
 from .._detector.repeats import SKETCH_WIDTH, sketch
 from .._detector.rows import Source
-
-# BLAS repacks its other operand for each block, so a block needs a few hundred rows.
-FEWEST_ROWS = 512
 
 
 class FeatureDetector(Detector):
@@ -34,4 +32,4 @@ class FeatureDetector(Detector):
     def block_length(self, state: State) -> int | None:
         layout = self._fitted_layout
         width = layout.row_shape[0] + (layout.feature_shape or (0,))[0]
-        return None if self.threaded else max(FEWEST_ROWS, (1 << 17) // width)
+        return None if self.threaded else max(_blocks.tiles.PRODUCT_ROWS, (1 << 17) // width)

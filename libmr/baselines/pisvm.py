@@ -14,7 +14,7 @@ from .._math.class_tails import ClassTails
 from .._math.hazard import hazard_terms, log_hazard
 from .._math.indexing import best_columns, pick
 from .._math.statistics import class_sizes
-from ..fitting import as_tailsize
+from .._tails.rule import as_tailsize
 
 
 class PISVM(Detector):

@@ -9,8 +9,9 @@ from .._arrays import Array, as_number
 from .._detector.contract import State
 from .._detector.rows import Rows, Source
 from .._math import Namespace, Tensor
+from .._math.sampling import known_sample
 from .._math.softmax import logsumexp
-from ._classifier import Head, head_of, sample_of
+from ._classifier import Head, head_of
 from ._common import FeatureDetector
 
 
@@ -47,7 +48,8 @@ class ReAct(FeatureDetector):
     def fit_state(self, rows: Source, codes: Array) -> State:
         quantile = as_number(self.quantile, "quantile", 0, 1, "(]")
         weight, bias = head_of(rows, self.head)
-        features = sample_of(rows.only_features(), codes, 2**23 // weight.shape[1] + 1).features
+        chosen = known_sample(codes, 2**23 // weight.shape[1] + 1)
+        features = rows.only_features().fetch(chosen).features
         return {"weight": weight.T, "bias": bias, "ceiling": np.quantile(features, quantile)}
 
     def score_rows(self, xp: Namespace, state: State, rows: Rows) -> Tensor:

@@ -11,11 +11,11 @@ def unit_rows(cnp.ndarray vectors, idx padding, idx zero_column):
     return units if succeeded(result) else None
 
 
-def product_operand(cnp.ndarray vectors, cnp.ndarray centre, double shrink):
+def product_operand(cnp.ndarray vectors, cnp.ndarray center, double shrink):
     cdef idx n = vectors.shape[0], width = vectors.shape[1]
     operand = empty(cnp.NPY_FLOAT, n, width + 2)
     cdef const void *rows = reals(vectors)
-    cdef const void *middle = buffer(centre, real_type(vectors))
+    cdef const void *middle = buffer(center, real_type(vectors))
     cdef float *out = <float *>reals(operand)
     with nogil:
         kernels_for(vectors).product_operand(rows, n, width, middle, shrink, out)

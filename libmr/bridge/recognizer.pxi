@@ -14,13 +14,13 @@ def to_points(cnp.ndarray features, cnp.ndarray columns, cnp.ndarray center):
     return points, lengths
 
 
-def to_verdicts(cnp.ndarray logits, cnp.ndarray lengths):
+def to_summaries(cnp.ndarray logits, cnp.ndarray lengths):
     summaries = empty(real_type(logits), logits.shape[0], 3)
     cdef const void *rows = reals(logits)
     cdef const void *sizes = buffer(lengths, real_type(logits))
     cdef void *out = reals(summaries)
     with nogil:
-        kernels_for(logits).to_verdicts(rows, logits.shape[0], logits.shape[1], sizes, out)
+        kernels_for(logits).to_summaries(rows, logits.shape[0], logits.shape[1], sizes, out)
     return summaries
 
 
@@ -68,7 +68,7 @@ cdef class Recognizer:
             n, buffer(points, self.dtype), buffer(projections, self.dtype),
             buffer(corrections, self.dtype), NULL)
         if summaries is not None:
-            given.verdicts = buffer(summaries, self.dtype)
+            given.summaries = buffer(summaries, self.dtype)
         best, scores = empty(cnp.NPY_INTP, n), empty(cnp.NPY_DOUBLE, n)
         evidence = empty(cnp.NPY_DOUBLE, n, self.model.kinds)
         candidates = empty(cnp.NPY_INTP, n, self.model.candidates)

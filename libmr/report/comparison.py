@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _blocks, _labels, metrics
+from .. import _blocks, _labels
 from .._arrays import Array, ArrayLike, as_count, as_reals, join_batches
 from .._detector.base import Detector
+from .._evaluation.inputs import read_labels, read_rates, read_scores
 from ..detectors import MaxSoftmax
 from ..errors import NotFittedError
 from . import truth
@@ -68,7 +69,7 @@ def compare(
     >>> report["meta"]["OSCR area"] > report["MaxSoftmax"]["OSCR area"]
     True
     """
-    limits = metrics._read_rates(fprs, "fprs").ravel().tolist()
+    limits = read_rates(fprs, "fprs").ravel().tolist()
     seed = as_count(seed, "seed", 0)
     if not isinstance(intervals, bool | np.bool_):
         raise TypeError(f"intervals must be True or False, not {intervals!r}")
@@ -136,7 +137,7 @@ class _TestSet:
         if unknown_label != -1 and _labels.is_unknown(self.classes, unknown_label).any():
             raise ValueError(f"unknown_label={unknown_label!r} is one of the known classes")
         self.truth = truth.read_truth(self.classes, labels, self.unknown_labels)
-        metrics._read_labels(self.truth, None)  # both kinds of row must be there
+        read_labels(self.truth, None)  # both kinds of row must be there
         if rows is not None and not any(isinstance(detector, MaxSoftmax) for detector in fitted):
             self._add_softmax(rows, check_order=all("logits" not in d.inputs_ for d in fitted))
 
@@ -151,7 +152,7 @@ class _TestSet:
 
     def _read(self, name: Any, method: Any, n: int) -> Any:
         if isinstance(method, tuple) and len(method) == 2:
-            return _labels.as_classes(method[0], "predicted", n), metrics._read_scores(method[1], n)
+            return _labels.as_classes(method[0], "predicted", n), read_scores(method[1], n)
         if not isinstance(method, Detector):
             raise TypeError(f"{name!r} is neither a libmr detector nor (predicted, scores)")
         if not hasattr(method, "classes_"):
@@ -171,7 +172,7 @@ class _TestSet:
         method, rejected = self.methods[name], None
         if isinstance(method, Detector):
             given = [self._input(name, kind) for kind in method.inputs_]
-            scores = metrics._read_scores(method.score_samples(*given), len(self.truth))
+            scores = read_scores(method.score_samples(*given), len(self.truth))
             predicted = method.predict(*given, reject=False)
             with suppress(NotFittedError):  # some have no rule for rejecting until calibrated
                 rejected = self._codes(method.predict(*given), method.unknown_label) < 0

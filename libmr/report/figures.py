@@ -3,8 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .. import metrics
 from .._arrays import Array
+from .._evaluation.curves import (
+    Curve,
+    acceptance_curve,
+    area_under,
+    average_precision,
+    best_within,
+    least_fpr,
+)
 
 TPR = 0.95
 # The one figure where lower is better.
@@ -29,16 +36,16 @@ def figure_names(fprs: Sequence[float]) -> list[str]:
 
 def measure(
     outcome: Outcome, unknown: Array, fprs: Sequence[float]
-) -> tuple[metrics.Curve, dict[str, float]]:
+) -> tuple[Curve, dict[str, float]]:
     """The OSCR curve, and the figures by name."""
-    oscr = metrics._curve(outcome.scores, unknown, outcome.correct)
-    roc = metrics._curve(outcome.scores, unknown, ~unknown)
+    oscr = acceptance_curve(outcome.scores, unknown, outcome.correct)
+    roc = acceptance_curve(outcome.scores, unknown, ~unknown)
     values = [
         float(oscr[1][-1]),
-        metrics._area(*oscr[:2]),
-        metrics._area(*roc[:2]),
-        metrics._average_precision(roc, unknown),
-        metrics._least_fpr(roc, TPR),
-        *metrics._best_within(oscr, fprs).tolist(),
+        area_under(*oscr[:2]),
+        area_under(*roc[:2]),
+        average_precision(roc, unknown),
+        least_fpr(roc, TPR),
+        *best_within(oscr, fprs).tolist(),
     ]
     return oscr, dict(zip(figure_names(fprs), values))

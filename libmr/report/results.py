@@ -6,8 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .. import _drawing, metrics
+from .. import _drawing
 from .._arrays import Array, as_choice, as_number
+from .._evaluation.curves import (
+    Curve,
+)
 from . import tables
 from .figures import TPR, Outcome, figure_names, measure
 from .ranking import draw_ranking
@@ -53,7 +56,7 @@ class Report:
         by_source: Mapping[Any, "Report"] | None = None,
     ) -> None:
         known = truth >= 0
-        self.curves: dict[Any, metrics.Curve] = {}
+        self.curves: dict[Any, Curve] = {}
         self.results: dict[Any, dict[str, float]] = {}
         for name, outcome in outcomes.items():
             self.curves[name], self.results[name] = measure(outcome, ~known, fprs)

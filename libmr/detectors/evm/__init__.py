@@ -19,15 +19,17 @@ from ..._arrays import (
 )
 from ..._detector.base import Detector
 from ..._detector.contract import Assessment, Kernel, Rule, State
-from ..._detector.held_out import held_out_threshold, spread_sample
+from ..._detector.held_out import held_out_threshold
 from ..._detector.repeats import SKETCH_WIDTH, sketch
 from ..._detector.rows import Rows, Source
 from ..._math import Namespace, Tensor
 from ..._math.hazard import w_score
 from ..._math.indexing import pick
-from ..._math.neighbors import MOST_QUERIES, StoredRows
-from ...fitting import as_tailsize
-from ...weibull import SIGN, Weibull, take_records
+from ..._math.neighbors import StoredRows
+from ..._math.sampling import spread_sample
+from ..._record import SIGN, take_records
+from ..._tails.rule import as_tailsize
+from ...weibull import Weibull
 from . import scoring
 from .cover import cover_classes
 from .margins import fit_margins
@@ -188,7 +190,7 @@ class EVM(Detector):
 
     def block_length(self, state: State) -> int:
         values = state["vectors"].shape[1] + len(state["starts"])
-        return max(min(16 * MOST_QUERIES, 8 * _blocks.tiles.BLOCK // values), 1)
+        return max(min(16 * _blocks.tiles.PRODUCT_ROWS, 8 * _blocks.tiles.BLOCK // values), 1)
 
     def memorized_rows(self, state: State) -> Array:
         return state["sketch"] if "sketch" in state else sketch(state["vectors"])

@@ -5,8 +5,9 @@ import numpy as np
 from ... import _blocks, _core
 from ..._arrays import FLOAT64, Array, dense
 from ..._math.neighbors import StoredRows
-from ...fitting import tail_counts
-from ...weibull import RECORD, SAMPLE_SIZE, STATUS, Weibull
+from ..._record import RECORD, SAMPLE_SIZE, STATUS
+from ..._tails.rule import tail_counts
+from ...weibull import Weibull
 from .rivals import Rivals
 
 # As a tail's range shrinks to nothing its fit tends to a step. This shape stands for one.

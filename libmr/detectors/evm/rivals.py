@@ -8,12 +8,12 @@ import numpy as np
 
 from ... import _blocks, _core
 from ..._arrays import FLOAT32, INDEX, Array
-from ..._detector.held_out import spread_sample
 from ..._math.indexing import largest, row_max
 from ..._math.neighbors import StoredRows
+from ..._math.sampling import spread_sample
 
 # A tile of the product that is still in cache when it is read.
-TILE_HEIGHT, TILE_WIDTH = 512, 2048
+TILE_HEIGHT, TILE_WIDTH = _blocks.tiles.PRODUCT_ROWS, 2048
 # A sample with about this many of a row's nearest rivals tells how close those are.
 SAMPLED_RIVALS = 5
 

@@ -8,16 +8,18 @@ from ... import _storage
 from ..._arrays import FLOAT64, Array, as_choice, as_count, as_number, dense
 from ..._detector.base import Detector
 from ..._detector.contract import Assessment, Kernel, Rule, State
-from ..._detector.held_out import allow_for_collapse, held_out_threshold, spread_sample
+from ..._detector.held_out import allow_for_collapse, held_out_threshold
 from ..._detector.model import Model
 from ..._detector.rows import Rows, Source
 from ..._math import Namespace, Tensor
 from ..._math.class_tails import ClassTails
 from ..._math.hazard import hazard_terms
+from ..._math.sampling import known_sample
 from ..._math.softmax import log_softmax
 from ..._math.statistics import class_sizes, correct_codes
-from ...fitting import as_tailsize, as_translate
-from ...weibull import Weibull, take_records
+from ..._record import take_records
+from ..._tails.rule import as_tailsize, as_translate
+from ...weibull import Weibull
 from ..softmax import log_odds_of
 from . import scoring, training
 
@@ -170,9 +172,8 @@ class OpenMax(Detector):
         return state
 
     def _held_out_threshold(self, state: State, rows: Source, codes: Array) -> float:
-        known = np.flatnonzero(codes >= 0)
         count = HELD_OUT_VALUES // rows.logits[:1].size
-        chosen = known[spread_sample(len(known), min(max(count, FEWEST_HELD_OUT), MOST_HELD_OUT))]
+        chosen = known_sample(codes, min(max(count, FEWEST_HELD_OUT), MOST_HELD_OUT))
         method = OpenMax()
         method._layout = self._fitted_layout.without_conversion()
         plain = Model(method, method._layout, state)

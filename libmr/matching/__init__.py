@@ -15,13 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from . import _blocks, _false_alarms, _scoring
-from ._arrays import FLOAT64, Array, ArrayLike, DType, as_count, is_lazy, result_type
-from ._record import SAMPLE_SIZE, SCALE
-from ._tails.match_inputs import as_scores, as_sign, as_weights, check_aligned
-from ._tails.probes import ProbeTails
-from ._tails.rule import AUTO, Rule, as_tailsize, tail_counts
-from .errors import FitError
+from .. import _blocks, _false_alarms, _scoring
+from .._arrays import FLOAT64, Array, ArrayLike, DType, as_count, is_lazy, result_type
+from .._record import SAMPLE_SIZE, SCALE
+from .._tails.rule import AUTO, Rule, as_tailsize, tail_counts
+from ..errors import FitError
+from ._inputs import as_scores, as_sign, as_weights, check_aligned
+from ._probes import ProbeTails
 
 __all__ = ["confidence", "fuse", "normalize"]
 

@@ -5,10 +5,10 @@ import numpy as np
 from .. import _core
 from .._arrays import FLOAT64, INDEX, Array, dense, lossless_type
 from .._record import RECORD, SMALL, STATUS, TRANSLATE, Status
+from .._tails.failures import failure_cause
+from .._tails.rows import shorten_masked_tails
+from .._tails.rule import Rule, check_tail_limit, tail_counts
 from ..errors import FitError
-from .failures import failure_cause
-from .rows import shorten_masked_tails
-from .rule import Rule, check_tail_limit, tail_counts
 
 
 class ProbeTails:

@@ -1,0 +1,1 @@
+"""What ``metrics``, ``plot`` and ``compare`` share: their inputs, and curves over a threshold."""
