@@ -9,6 +9,8 @@ import numpy as np
 
 from .._arrays import FLOAT32, INDEX, Array
 from .._detector.contract import State
+from .._detector.held_out import held_out_threshold
+from .._detector.memorization import Strays, stray_step
 from .._math.sampling import spread_sample
 from .._math.softmax import log_softmax
 from .._math.statistics import class_sizes
@@ -28,7 +30,7 @@ from .fusion import (
 )
 from .geometry import fit_geometry, store_rows
 from .native import Scorer
-from .points import Queries
+from .points import Queries, moved_queries, own_log_odds
 from .sample import Sample, ranks_in_class, rest_arrays
 from .tables import MOST_SEARCHED, make_tables, mean_directions, size_costs, size_offsets
 from .whitening import Whitening, by_blocks
@@ -49,6 +51,7 @@ class HeldOut(NamedTuple):
     found: Findings
     classifier_errors: int = 0
     mean_errors: int = 0  # of the class whose mean lies most nearly in the row's direction
+    strays: Array | None = None  # the evidence of moved rows, if the network has memorised its own
 
 
 def _blank(sample: Sample) -> dict[str, Any]:
@@ -80,6 +83,13 @@ class Fold:
         probes = self.held[spread_sample(len(self.held), 2 * ENOUGH_THINNED)]
         return thinning_steps(self.sample, self.kept, self.state, probes)
 
+    def weigh_strays(self, curves: Array, step: float) -> Array:
+        """The evidence of held-out rows that are moved a step towards other classes."""
+        strays = Strays.among(self.sample.codes[self.held])
+        queries = moved_queries(self.sample.queries.take(self.held), strays, step)
+        tables = make_tables(self.state | {"size_curves": curves}, FLOAT32)
+        return Scorer(tables).weigh_stored(queries).evidence
+
     def measure(self, curves: Array) -> HeldOut:
         tables = make_tables(self.state | {"size_curves": curves}, FLOAT32)
         queries, own = self.sample.queries.take(self.held), self.sample.codes[self.held]
@@ -95,8 +105,7 @@ class Fold:
             return ((points - tables["center"]) @ directions).argmax(axis=1, keepdims=True)
 
         nearest = by_blocks(nearest_mean, queries.points, INDEX, 1)[:, 0]
-        errors = (int(np.sum(guesses != own)) for guesses in (found.best, nearest))
-        return HeldOut(own, found, *errors)
+        return HeldOut(own, found, int(np.sum(found.best != own)), int(np.sum(nearest != own)))
 
 
 def _first_folds(folds: Folds, enough: int) -> list[int]:
@@ -104,7 +113,7 @@ def _first_folds(folds: Folds, enough: int) -> list[int]:
     return np.flatnonzero((sizes > 0) & (np.cumsum(sizes) - sizes < enough)).tolist()
 
 
-def _hold_out(sample: Sample, folds: Folds) -> tuple[Array, HeldOut]:
+def _hold_out(sample: Sample, folds: Folds, step: float) -> tuple[Array, HeldOut]:
     """The size curves, and what models that have not seen them find for some of the rows.
 
     Only one fold's model is in memory at a time.
@@ -113,12 +122,12 @@ def _hold_out(sample: Sample, folds: Folds) -> tuple[Array, HeldOut]:
     steps = sum(Fold(sample, folds, number).thin() for number in others)
     fold = Fold(sample, folds, first)
     curves = size_curves(steps + fold.thin())
-    parts = [fold.measure(curves)]
+    parts, strays = [fold.measure(curves)], fold.weigh_strays(curves, step) if step else None
     del fold
     parts += [Fold(sample, folds, n).measure(curves) for n in _first_folds(folds, ENOUGH_HELD)[1:]]
-    codes, found, *errors = zip(*parts)
+    codes, found, *errors, _ = zip(*parts)
     joined = Findings._make(map(np.concatenate, zip(*found)))
-    return curves, HeldOut(np.concatenate(codes), joined, *map(sum, errors))
+    return curves, HeldOut(np.concatenate(codes), joined, sum(errors[0]), sum(errors[1]), strays)
 
 
 def _imagine_rows(sample: Sample, state: State) -> HeldOut:
@@ -137,17 +146,10 @@ def _imagine_rows(sample: Sample, state: State) -> HeldOut:
 
 
 def _threshold(scores: Array, held: HeldOut, counts: Array, rate: float) -> float:
-    # New rows may come in the training data's proportions or evenly over the classes, so each
-    # class counts by the root of its size, which is halfway.
-    n, order = len(scores), np.argsort(scores)
-    weights = (np.sqrt(counts[held.codes]) / np.bincount(held.codes)[held.codes])[order]
-    # A new row falls under the k-th least of n scores with probability k / (n + 1).
-    ranks = (np.cumsum(weights) - weights / 2) / weights.mean() + 0.5
     # The scales were fitted to these same scores, which flatters them if they are few.
-    wanted = rate * (n + 1) * n / (n + 5)
-    threshold = float(np.interp(wanted, ranks, scores[order]))
-    # Under the least score, the tail is taken to be exponential.
-    threshold -= scores.std() / 2 * math.log(max(ranks[0] / wanted, 1))
+    rate *= len(scores) / (len(scores) + 5)
+    drawn = np.bincount(held.codes)[held.codes]
+    threshold = held_out_threshold(scores, counts[held.codes], drawn, rate)
     # The classifier has seen these rows. If it errs on fewer of them than class means that have
     # not, it is surer of them than it will be of new rows.
     overfit = math.log((held.mean_errors + 1) / (held.classifier_errors + 1))
@@ -168,7 +170,9 @@ def fit_sample(sample: Sample, rate: float) -> dict[str, Any]:
     folds, held = make_folds(sample), None
     state = _blank(sample)
     if np.count_nonzero(folds.numbers >= 0) >= FEWEST_HELD:
-        state["size_curves"], held = _hold_out(sample, folds)
+        log_odds = own_log_odds(sample.queries, sample.codes)
+        step = stray_step(sample.codes, sample.queries.points, log_odds, rate)
+        state["size_curves"], held = _hold_out(sample, folds, step)
     elif sample.queries.summaries is not None:
         raise FitError(
             f"the {sample.classes} classes have only {len(sample.codes)} distinct usable rows; "
@@ -182,13 +186,17 @@ def fit_sample(sample: Sample, rate: float) -> dict[str, Any]:
         held = _imagine_rows(sample, state)
 
     fits = fit_weibulls(held.found.evidence)
-    scores = fuse(np, fusion_table(fits, state["weights"]), held.found.evidence)
+    fusion = fusion_table(fits, state["weights"])
+    scores = fuse(np, fusion, held.found.evidence)
+    threshold = _threshold(scores, held, state["counts"], rate)
+    if held.strays is not None:
+        threshold = min(threshold, float(np.median(fuse(np, fusion, held.strays))))
     if sample.queries.summaries is None:
         state["temperature"] = _temperature(held)
     few = spread_sample(len(scores), 2 * ENOUGH_HELD)
     return (state | rest_arrays(sample.rest)) | {
         "fits": fits,
-        "threshold": _threshold(scores, held, state["counts"], rate),
+        "threshold": threshold,
         "softness": max(float(scores.std()), 0.1) / 2,
         "held_scores": scores[few].astype(FLOAT32),
         "held_classes": np.array([held.codes[few], held.found.best[few]], np.int32),

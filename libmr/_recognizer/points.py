@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import _core
 from .._arrays import FLOAT64, Array, dense
+from .._detector.memorization import Strays
 from .._detector.rows import Rows
 from .._math import Namespace, Tensor
 from .._math.indexing import pick
@@ -81,3 +82,25 @@ def to_queries(rows: Rows, columns: Array, center: Array) -> Queries:
     if rows.logits is None:
         return Queries(points)
     return Queries(points, _core.to_summaries(dense(rows.logits, center.dtype), lengths))
+
+
+def own_log_odds(queries: Queries, codes: Array) -> Array | None:
+    """The classifier's log odds of its best class, negated where that is not the row's own."""
+    if queries.summaries is None:
+        return None
+    best, log_odds = queries.summaries[:, :2].T
+    lengths = np.exp(queries.points[:, -1].astype(FLOAT64) / LENGTH_WEIGHT)
+    return np.where(best == codes, log_odds, -log_odds) * lengths
+
+
+def moved_queries(queries: Queries, strays: Strays, step: float) -> Queries:
+    """What mixing the rows' features and logits would make of their points and summaries."""
+    points = strays.moved(queries.points, step)
+    shrinkage = np.hypot(np.linalg.norm(points[:, :-1], axis=1, keepdims=True), SHORTEST)
+    points[:, :-1] /= shrinkage
+    points[:, -1:] += LENGTH_WEIGHT * np.log(shrinkage)
+    if queries.summaries is None:
+        return Queries(points)
+    summaries = queries.summaries[strays.own]
+    summaries[:, 1:] *= np.array([1 - 2 * step, 1 - strays.share(step)]) / shrinkage
+    return Queries(points, summaries)

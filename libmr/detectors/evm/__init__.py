@@ -19,7 +19,8 @@ from ..._arrays import (
 )
 from ..._detector.base import Detector
 from ..._detector.contract import Assessment, Kernel, Rule, State
-from ..._detector.held_out import held_out_threshold
+from ..._detector.held_out import DEFAULT_REJECTION, held_out_threshold
+from ..._detector.memorization import Strays, stray_step
 from ..._detector.repeats import SKETCH_WIDTH, sketch
 from ..._detector.rows import Rows, Source
 from ..._math import Namespace, Tensor
@@ -159,7 +160,12 @@ class EVM(Detector):
         kernel = scoring.EVMKernel(stored, state["fits"], dense(starts, INDEX))
         own, thinned = codes[order[chosen]], cover is not None
         scores = kernel.held_out_scores(vectors[chosen], own, own_rows[chosen], thinned)
-        threshold = held_out_threshold(scores, sizes[1 + own])
+        threshold = held_out_threshold(scores, sizes[1 + own], sizes[1 + own], DEFAULT_REJECTION)
+        if step := stray_step(codes[order], vectors, None):
+            strays = Strays.among(codes[order])
+            moved, own = strays.moved(vectors, step), codes[order[strays.own]]
+            scores = kernel.held_out_scores(moved, own, own_rows[strays.own], thinned=True)
+            threshold = min(threshold, float(np.median(scores)))
         return state | {"starts": kernel.starts, "cosine": cosine, "threshold": threshold}
 
     def derive_state(self, state: State) -> State:

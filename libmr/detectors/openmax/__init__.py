@@ -8,14 +8,15 @@ from ... import _storage
 from ..._arrays import FLOAT64, Array, as_choice, as_count, as_number, dense
 from ..._detector.base import Detector
 from ..._detector.contract import Assessment, Kernel, Rule, State
-from ..._detector.held_out import allow_for_collapse, held_out_threshold
+from ..._detector.held_out import held_out_threshold
+from ..._detector.memorization import Strays, stray_step
 from ..._detector.model import Model
 from ..._detector.rows import Rows, Source
 from ..._math import Namespace, Tensor
 from ..._math.class_tails import ClassTails
 from ..._math.hazard import hazard_terms
 from ..._math.sampling import known_sample
-from ..._math.softmax import log_softmax
+from ..._math.softmax import log_odds, log_softmax, pool_crops
 from ..._math.statistics import class_sizes, correct_codes
 from ..._record import take_records
 from ..._tails.rule import as_tailsize, as_translate
@@ -179,8 +180,19 @@ class OpenMax(Detector):
         plain = Model(method, method._layout, state)
         sample, own = rows.fetch(chosen), codes[chosen]
         sizes = class_sizes(codes, len(self.classes_))[own]
-        threshold = held_out_threshold(plain.scores(sample), sizes, HELD_OUT_REJECTION)
-        return allow_for_collapse(threshold, plain.scores, sample, own)
+        threshold = held_out_threshold(plain.scores(sample), sizes, sizes, HELD_OUT_REJECTION)
+        features = sample.features
+        vectors = None if features is None else features.reshape(len(features), -1)
+        if not (step := stray_step(own, vectors, log_odds(np, pool_crops(np, sample.logits), own))):
+            return threshold
+        strays = Strays.among(own)
+
+        def usual_score(step: float) -> float:
+            moved = [None if part is None else strays.moved(part, step) for part in sample]
+            return float(np.median(plain.scores(Rows(*moved))))
+
+        # Far from every mean the hazard no longer grows, and the score can rise again.
+        return min(threshold, *(usual_score(step / part) for part in (1, 2, 4)))
 
     def derive_state(self, state: State) -> State:
         stored = {name: value for name, value in state.items() if name != "fits"}
