@@ -177,6 +177,11 @@ def as_number(value: Any, name: str, low: float, high: float, bounds: str = "[]"
                 f"{name} must be a number, not a {type(value).__name__}. A detector holds no "
                 "classifier: pass its outputs to fit, or use libmr.sklearn.OpenSetClassifier"
             )
+        if shape := tuple(getattr(value, "shape", ())):
+            raise InputTypeError(
+                f"{name} must be a number, not an array of shape {shape}; check the order of the "
+                "arguments, and pass labels only where the call has a place for them"
+            )
         raise InputTypeError(f"{name} must be a number, not {value!r}")
     number = float(value)
     above = number >= low if bounds[0] == "[" else number > low

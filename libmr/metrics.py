@@ -23,6 +23,7 @@ from ._evaluation.curves import (
 from ._evaluation.inputs import (
     Label,
     check_rejections,
+    check_unknown_rows,
     is_unknown,
     read_labels,
     read_predicted,
@@ -253,6 +254,8 @@ def macro_f1(labels: ArrayLike, predicted: ArrayLike, *, unknown_label: Label = 
     predicted, rejected = read_predicted(predicted, labels, unknown_label)
     if unknown_label is None and unknown.any() and not rejected.any():
         check_rejections(labels, predicted)
+    if unknown_label is None and rejected.any() and not unknown.any():
+        check_unknown_rows(labels, predicted)
     classes = np.union1d(_labels.count(labels)[0], _labels.count(predicted)[0])
     size = len(classes) + 1  # every kind of unknown takes the last place
     truth = np.where(unknown, size - 1, _labels.encode(classes, labels))

@@ -179,6 +179,11 @@ def test_the_module_keeps_its_precision_and_can_be_copied(torch):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_the_module_names_an_array_as_the_mistake(torch):
+    with pytest.raises(TypeError, match="must be a tensor"):
+        libmr.torch.to_module(fitted("OpenMax"))(TRAIN.logits)
+
+
 def test_tracing_a_numpy_method_is_an_error(torch):
     class Traced(torch.nn.Module):
         def forward(self, logits):

@@ -94,6 +94,16 @@ def test_stored_rows_are_capped():
     assert fitted("MetaRecognizer", TRAIN, max_rows=100).n_stored_rows_ == 100
 
 
+def test_labels_passed_to_calibrate_are_named_as_the_mistake():
+    with pytest.raises(TypeError, match="not an array of shape .* pass labels only"):
+        fitted("MetaRecognizer", TRAIN).calibrate(TEST.logits, TEST.y, TEST.features)
+
+
+def test_a_rate_of_ones_own():
+    answers = fitted("MetaRecognizer", TRAIN, reject=0.2).predict(TEST.logits, TEST.features)
+    assert 0.15 < np.mean(answers[TEST.y >= 0] == -1) < 0.27
+
+
 def test_default_rejection_and_w_scores():
     detector, known = fitted("MetaRecognizer", TRAIN), TEST.y >= 0
     rejected = detector.predict(TEST.logits, TEST.features) == -1

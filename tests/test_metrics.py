@@ -99,6 +99,9 @@ def test_macro_f1_at_the_edges():
     )
     with pytest.raises(ValueError, match="'unknown', which labels does not"):
         macro_f1(["a", "b", "-1"], ["a", "b", "unknown"])
+    with pytest.raises(ValueError, match="labels holds 'unknown', but predicted rejects with -1"):
+        macro_f1(["a", "b", "unknown"], ["a", "b", -1])
+    assert macro_f1(["a", "unknown"], ["a", -1], unknown_label=-1) == pytest.approx(1 / 3)
 
 
 def test_a_chosen_unknown_label_is_the_only_one():

@@ -14,6 +14,7 @@ from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits
+from sklearn.decomposition import PCA
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.feature_extraction.text import HashingVectorizer
@@ -207,8 +208,9 @@ def test_sparse_and_missing_values():
     found = OpenSetClassifier().fit(sparse.csc_array(X), Y).score_samples(sparse.coo_array(TEST_X))
     assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
     holes = np.random.default_rng(0).random(TEST_X.shape) < 0.02
-    classifier = OpenSetClassifier(ESTIMATORS["forest"]).fit(np.where(holes[:500], np.nan, X), Y)
-    assert classifier.score(np.where(holes, np.nan, TEST_X), TEST_Y) > 0.85
+    for estimator in (ESTIMATORS["forest"], None):
+        classifier = OpenSetClassifier(estimator).fit(np.where(holes[:500], np.nan, X), Y)
+        assert classifier.score(np.where(holes, np.nan, TEST_X), TEST_Y) > 0.85
 
 
 @pytest.mark.filterwarnings("ignore:The least populated class")
@@ -221,6 +223,13 @@ def test_a_class_of_one_row():
 def test_an_estimator_that_has_learned_nothing_is_not_taken_for_a_mix_up():
     classifier = OpenSetClassifier(DummyClassifier(strategy="constant", constant=2)).fit(X, Y)
     assert np.unique(classifier.predict(TEST_X)).tolist() == [-1, 2]
+
+
+@pytest.mark.parametrize("wrap", [FrozenEstimator, lambda inner: GridSearchCV(inner, {}, cv=2)])
+def test_a_wrapped_pipeline_gives_the_features_of_its_last_step(wrap):
+    pipeline = make_pipeline(PCA(4), LogisticRegression()).fit(X[Y >= 0], Y[Y >= 0])
+    bare, wrapped = (OpenSetClassifier(e, cv=2).fit(X, Y) for e in (pipeline, wrap(pipeline)))
+    assert_allclose(wrapped.score_samples(TEST_X), bare.score_samples(TEST_X), atol=1e-4)
 
 
 def test_a_frozen_estimator():

@@ -33,12 +33,12 @@ def read_rows(
                 f"{name} is the one value {value!r}; pass options such as reject by name"
             )
         if name == "X":
-            advice = "the logit z of a binary classifier is the two columns [0, z]"
+            advice = "if these are a binary classifier's logits z, pass the two columns [0, z]"
         else:
             advice = "if these are labels, only fit takes them"
         raise ValueError(
             f"{name} must be 2-d, with a row for each sample, not of shape {array.shape}. "
-            f"Reshape your data: for a single row add an axis, as in {name}[None]; {advice}"
+            f"Reshape your data: if it is a single row, pass {name}[None]; {advice}"
         )
     if shape is not None and array.shape[1:] != shape:
         raise ValueError(

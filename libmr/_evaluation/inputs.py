@@ -56,6 +56,15 @@ def check_rejections(labels: Array, predicted: Array) -> None:
             )
 
 
+def check_unknown_rows(labels: Array, predicted: Array) -> None:
+    """Where no label is -1, a class called "unknown" that is never an answer stands for it."""
+    if _labels.matches(labels, "unknown").any() and not _labels.matches(predicted, "unknown").any():
+        raise ValueError(
+            "labels holds 'unknown', but predicted rejects with -1; give the detector and this "
+            "call unknown_label='unknown', or pass unknown_label=-1 if it is a class"
+        )
+
+
 def read_scores(scores: ArrayLike, length: int) -> Array:
     scores = np.asarray(as_reals(scores, "scores"))
     if scores.shape not in ((length,), (length, 1)):

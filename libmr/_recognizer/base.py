@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from .. import _storage
-from .._arrays import FLOAT64, INDEX, Array, ArrayLike, as_count, result_type
+from .._arrays import FLOAT64, INDEX, Array, ArrayLike, as_count, as_number, result_type
 from .._detector.base import Detector
 from .._detector.calibration import Request
 from .._detector.contract import Assessment, Kernel, State
@@ -43,6 +43,7 @@ class EvidenceNames:
 
 class Recognizer(Detector):
     fits_in_blocks = True
+    reject: float = DEFAULT_REJECTION  # which a pickle of libmr 1.0 does not hold
     max_rows: int
     evidence_names = EvidenceNames()
     _kinds: ClassVar[tuple[str, ...]]
@@ -58,7 +59,7 @@ class Recognizer(Detector):
         return int(self._fitted.state["starts"][-1])
 
     def _default_rate(self) -> float:
-        return DEFAULT_REJECTION
+        return as_number(self.reject, "reject", 0, 1, "()")
 
     def _most_rows(self) -> int:
         return as_count(self.max_rows, "max_rows", 2)
@@ -226,10 +227,8 @@ class Recognizer(Detector):
 
     def _adopt(self, old: Model, layout: Layout, state: dict[str, Any]) -> None:
         """Replaces the model in one step, with its calibration carried over."""
-        settings = old.method._settings()
-        if "reject" in settings:  # a change takes the present rate, and else the fit's parameters
-            settings["reject"] = vars(self)["reject"]
-        method = self._with_settings(settings)
+        # A change takes the present rate, and otherwise the fit's parameters.
+        method = self._with_settings(old.method._settings() | {"reject": self.reject})
         method._layout, calibration = layout, old.calibration
         if calibration is None or calibration.request is None:
             state = {

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from .. import _labels
-from .._arrays import FLOAT32, Array, ArrayLike, as_number, frozen
+from .._arrays import FLOAT32, Array, ArrayLike, frozen
 from .._detector.classes import read_classes
 from .._detector.model import Model
 from .._recognizer import changes, recalibration
@@ -65,9 +65,6 @@ class EmbeddingRecognizer(Recognizer):
         self.unknown_label = unknown_label
         self.progress = progress
 
-    def _default_rate(self) -> float:
-        return as_number(self.reject, "reject", 0, 1, "()")
-
     def partial_fit(self, X: ArrayLike, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
         """Adds rows, of old classes or new ones. On an unfitted detector it is ``fit``.
 
@@ -78,7 +75,8 @@ class EmbeddingRecognizer(Recognizer):
         ----------
         X : array of shape (n, d)
         y : array of shape (n,)
-            Labels of the same kind as before. Unknown rows are left out.
+            Labels of the same kind as before. Unknown rows are left out;
+            ``learn_unknown`` takes those.
         classes : ignored
             scikit-learn's tools pass it. Here a class exists once it has a row.
 

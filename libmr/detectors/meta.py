@@ -10,13 +10,15 @@ class MetaRecognizer(Recognizer):
     It measures five kinds of evidence against the predicted class. A Weibull fit on held-out
     training rows turns each into a W-score, and the score is minus a weighted sum of their log
     hazards. ``X`` is logits (n, C) and ``features`` (n, d) the layer before them; without
-    features it measures the logits. Before ``calibrate`` it aims to reject 5% of new known rows.
+    features it measures the logits.
 
     Parameters
     ----------
     max_rows : int
         The most training rows to store. Each class keeps at least two. The class means and the
         covariance come from all rows.
+    reject : float in (0, 1)
+        The share of new known rows to reject, until ``calibrate`` asks for another.
     unknown_label, progress
         As for every ``Detector``.
 
@@ -39,8 +41,14 @@ class MetaRecognizer(Recognizer):
     _kinds = tuple(WITH_LOGITS)
 
     def __init__(
-        self, max_rows: int = 20000, *, unknown_label: int | str = -1, progress: bool = False
+        self,
+        max_rows: int = 20000,
+        *,
+        reject: float = 0.05,
+        unknown_label: int | str = -1,
+        progress: bool = False,
     ) -> None:
         self.max_rows = max_rows
+        self.reject = reject
         self.unknown_label = unknown_label
         self.progress = progress

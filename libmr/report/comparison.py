@@ -154,7 +154,10 @@ class _TestSet:
         if isinstance(method, tuple) and len(method) == 2:
             return _labels.as_classes(method[0], "predicted", n), read_scores(method[1], n)
         if not isinstance(method, Detector):
-            raise TypeError(f"{name!r} is neither a libmr detector nor (predicted, scores)")
+            raise TypeError(
+                f"{name!r} is neither a libmr detector nor (predicted, scores); for an "
+                "OpenSetClassifier, those are its predict(X, reject=False) and score_samples(X)"
+            )
         if not hasattr(method, "classes_"):
             raise NotFittedError(f"{name!r} is not fitted yet; call its fit first")
         return method

@@ -96,7 +96,7 @@ class OpenSetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
         if self.estimator is not None:
             tags.input_tags = get_tags(self.estimator).input_tags
         return tags
@@ -116,7 +116,9 @@ class OpenSetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _check_rows(self, X: ArrayLike, reset: bool) -> Any:
         if self.estimator is None:
-            return validate_data(self, X, reset=reset, accept_sparse="csr")
+            return validate_data(
+                self, X, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan"
+            )
         # The estimator knows best what it takes: a data frame, say, or a list of texts.
         if not hasattr(X, "shape") and hasattr(X, "__array__"):
             X = np.asarray(X)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array
 from sklearn.utils.extmath import softmax
@@ -39,18 +40,19 @@ class Pair:
         self.detector = clone(detector)
         self.detector.unknown_label = -1  # its classes are the codes
 
-        last, rows = _last_step(self.estimator, X)
+        self.steps = _steps(self.estimator)
+        rows = _reach_last_step(self.steps, X)
         self.inputs = inputs or _choose_inputs(detector, rows)
         self.column_means = 0.0
         if "features" in self.inputs:
             self.column_means = np.ma.masked_invalid(_dense(rows)).mean(axis=0).filled(0)
-        arguments = self._arguments(last, rows)
+        arguments = self._arguments(rows)
         if "logits" in self.inputs:
             arguments[0] = _favour_weak_classes(arguments[0], codes)
         self.detector.fit(arguments[0], codes, *arguments[1:])
 
-    def _arguments(self, last: Any, rows: Any) -> list[Array]:
-        arguments = [_outputs(last, rows)] if "logits" in self.inputs else []
+    def _arguments(self, rows: Any) -> list[Array]:
+        arguments = [_outputs(self.steps[-1], rows)] if "logits" in self.inputs else []
         if "features" in self.inputs:
             # Forests and boosted trees take missing values, and distances do not.
             features = _dense(rows)
@@ -58,8 +60,8 @@ class Pair:
         return arguments
 
     def read(self, X: Any) -> Reading:
-        last, rows = _last_step(self.estimator, X)
-        return Reading(rows, self._arguments(last, rows))
+        rows = _reach_last_step(self.steps, X)
+        return Reading(rows, self._arguments(rows))
 
     def scores(self, reading: Reading) -> Array:
         # Finite, so that they can be calibrated and subtracted.
@@ -69,13 +71,13 @@ class Pair:
         """Each row's place in ``classes``."""
         if self.estimator is None:
             return self.detector.predict(*reading.arguments, reject=False)
-        return self.classes.searchsorted(np.ravel(_final(self.estimator).predict(reading.rows)))
+        return self.classes.searchsorted(np.ravel(self.steps[-1].predict(reading.rows)))
 
     def probabilities(self, reading: Reading) -> Array:
         """(n, C): those of the classes, if the row is known."""
         if self.estimator is None:
             return (self.best(reading)[:, None] == np.arange(len(self.classes))).astype(float)
-        last = _final(self.estimator)
+        last = self.steps[-1]
         if hasattr(last, "predict_proba"):
             return np.asarray(last.predict_proba(reading.rows), float)
         return softmax(_outputs(last, reading.rows).astype(float))
@@ -90,18 +92,22 @@ def _fit_estimator(estimator: Any, X: Any, y: Array) -> Any:
     return estimator.fit(X, y)
 
 
-def _final(estimator: Any) -> Any:
-    return _final(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
+def _steps(estimator: Any) -> list[Any]:
+    """The steps of any pipeline inside the estimator, even one that is frozen or searched over."""
+    if isinstance(estimator, FrozenEstimator):
+        return _steps(estimator.estimator)
+    if hasattr(estimator, "best_estimator_"):
+        return _steps(estimator.best_estimator_)
+    if isinstance(estimator, Pipeline):
+        return [step for _, step in estimator.steps[:-1]] + _steps(estimator[-1])
+    return [estimator]
 
 
-def _last_step(estimator: Any, X: Any) -> tuple[Any, Any]:
-    """The last step of any pipeline, and the rows as they reach it."""
-    if not isinstance(estimator, Pipeline):
-        return estimator, X
-    for _, step in estimator.steps[:-1]:
+def _reach_last_step(steps: list[Any], X: Any) -> Any:
+    for step in steps[:-1]:
         if hasattr(step, "transform"):  # unlike "passthrough"
             X = step.transform(X)
-    return _last_step(estimator[-1], X)
+    return X
 
 
 def _outputs(last: Any, rows: Any) -> Array:

@@ -62,6 +62,8 @@ class DetectorModule(torch.nn.Module):  # type: ignore[misc]
         layout, rows = self._predictor.layout, {}
         shapes = layout.row_shape, layout.feature_shape
         for name, given, shape in zip(layout.inputs, (X, features), shapes):
+            if isinstance(given, np.ndarray):
+                raise TypeError(f"the {name} must be a tensor; for arrays, use the detector")
             if given is None or not (torch.jit.is_tracing() or given.shape[1:] == shape):
                 found = "missing" if given is None else f"of shape {tuple(given.shape)}"
                 raise ValueError(f"the {name} must be rows of shape {shape}, but are {found}")
