@@ -55,6 +55,17 @@ def w_score(x, *parameters) -> np.ndarray:
     return -np.expm1(-hazard(x, *parameters))
 
 
+def tail_probability(x, shape, log_ratio, small) -> np.ndarray:
+    """For a tail of 20 among 400 values."""
+    beyond = hazard(x, shape, log_ratio, small) - np.exp(-shape * log_ratio)
+    return np.where(x < small, 1, 0.05 * np.exp(-3.7 * np.arcsinh(beyond / 3.7)))
+
+
+def threshold(rate, shape, log_ratio, small) -> np.ndarray:
+    beyond = 3.7 * np.sinh(np.log(0.05 / rate) / 3.7)
+    return small + np.expm1(np.log(beyond + np.exp(-shape * log_ratio)) / shape + log_ratio)
+
+
 def norms(rows: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("...i,...i->...", rows, rows))
 

@@ -7,6 +7,7 @@ features. "Product" is the bare matrix product that a method cannot do without.
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import harness
 import numpy as np
@@ -34,36 +35,52 @@ def made_up(n: int = 20_000, classes: int = 1000, width: int = 2048) -> dict[str
     return data
 
 
+def load(module: str, name: str) -> type:
+    return getattr(harness.load_pytorch_ood(f"detector.{module}"), name)
+
+
+def head_layer(data: dict[str, np.ndarray]) -> torch.nn.Linear:
+    head = torch.nn.Linear(*data["head_weight"].shape[::-1]).requires_grad_(False)
+    head.weight[:], head.bias[:] = map(torch.tensor, (data["head_weight"], data["head_bias"]))
+    return head
+
+
+def their_fits(data: dict[str, np.ndarray]) -> dict[str, Callable[[], Any]]:
+    """For each method that learns from features, the call that gives it fitted."""
+    train, labels = torch.tensor(data["train_features"]), torch.tensor(data["train_labels"]).long()
+    head = head_layer(data)
+    arguments = {
+        "Mahalanobis": ("mahalanobis", "Mahalanobis"),
+        "RelativeMahalanobis": ("rmd", "RMD"),
+        "KNN": ("knn", "KNN"),
+        "NNGuide": ("nnguide", "NNGuide", head),
+        "ViM": ("vim", "ViM", train.shape[1] // 2, head.weight, head.bias),
+        "FDBD": ("fdbd", "fDBD", head),
+        "NCI": ("nci", "NCI", head),
+    }
+
+    def fit(module: str, name: str, *given: Any) -> Any:
+        method = load(module, name)(None, *given)
+        method.fit_features(train, labels)
+        return method
+
+    return {name: partial(fit, *given) for name, given in arguments.items()} | {
+        "ReAct": lambda: load("react", "ReAct")(None, head).fit_feature_maps(train, labels)
+    }
+
+
 def their_methods(
     data: dict[str, np.ndarray], skip: Sequence[str] = ()
 ) -> dict[str, Callable[..., torch.Tensor]]:
     """Functions of (logits, features) tensors, with our default settings."""
-
-    def load(module: str, name: str) -> type:
-        return getattr(harness.load_pytorch_ood(f"detector.{module}"), name)
-
-    train, labels = torch.tensor(data["train_features"]), torch.tensor(data["train_labels"]).long()
-    head = torch.nn.Linear(*data["head_weight"].shape[::-1]).requires_grad_(False)
-    head.weight[:], head.bias[:] = map(torch.tensor, (data["head_weight"], data["head_bias"]))
     on_logits = {
         "MaxLogit": load("maxlogit", "MaxLogit")(None),
         "Energy": load("energy", "EnergyBased")(None),
         "GEN": load("gen", "GEN")(None),
     }
-    on_features = {
-        "Mahalanobis": load("mahalanobis", "Mahalanobis")(None),
-        "RelativeMahalanobis": load("rmd", "RMD")(None),
-        "KNN": load("knn", "KNN")(None),
-        "NNGuide": load("nnguide", "NNGuide")(None, head),
-        "ViM": load("vim", "ViM")(None, train.shape[1] // 2, head.weight, head.bias),
-        "FDBD": load("fdbd", "fDBD")(None, head),
-        "NCI": load("nci", "NCI")(None, head),
-    }
-    on_features = {name: method for name, method in on_features.items() if name not in skip}
-    for method in on_features.values():
-        method.fit_features(train, labels)
-    on_features["KNN"].knn.n_jobs = 1
-    react = load("react", "ReAct")(None, head).fit_feature_maps(train, labels)
+    on_features = {name: fit() for name, fit in their_fits(data).items() if name not in skip}
+    on_features["KNN"].knn.n_jobs = libmr.get_num_threads()
+    react, head = on_features.pop("ReAct"), head_layer(data)
     scale = load("scale", "SCALE")(None, lambda maps: head(maps.flatten(1)))
     return {
         **{name: lambda z, x, m=m: m.predict_logits(z) for name, m in on_logits.items()},

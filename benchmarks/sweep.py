@@ -5,15 +5,18 @@ Each cell's peer is the fastest of the alternatives named for it.
 
 import itertools
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import bridges
 import harness
 import numpy as np
 import numpy_peers as plain
 import sweep_detectors
+import sweep_learning
 import torch
 from harness import activations, duration, race, times
 from scipy import stats
@@ -138,11 +141,12 @@ def scores(old: Any) -> Iterator[Cell]:
         yield (
             f"tail_probability, {n}",
             partial(fit.tail_probability, x),
-            {
-                "NumPy": lambda x=x: np.where(
-                    x < one[2], 1, 0.05 * np.exp(-4 * np.sinh(plain.hazard(x, *one) / 4))
-                )
-            },
+            {"NumPy": partial(plain.tail_probability, x, *one)},
+        )
+        yield (
+            f"threshold, {n}",
+            partial(fit.threshold, p / 20),
+            {"NumPy": partial(plain.threshold, p / 20, *one)},
         )
         labels = RNG.integers(0, 37, n)
         yield (
@@ -313,7 +317,7 @@ def evaluation(_: Any) -> Iterator[Cell]:
 
 
 def delegated(_: Any) -> Iterator[Cell]:
-    """Calls whose work is NumPy's own, where all that we can add is overhead."""
+    """Calls whose work is NumPy's or PyTorch's own, where all that we can add is overhead."""
     for n in (30, 100_000):
         labels, logits = np.arange(n) % 39 - 2, RNG.standard_normal((n, 37), "f4")
         yield (
@@ -325,6 +329,13 @@ def delegated(_: Any) -> Iterator[Cell]:
             f"entropic loss on NumPy, {n} x 37",
             partial(libmr.losses.entropic_open_set_loss, logits, labels),
             {"SciPy": partial(plain.entropic_loss, logits, labels)},
+        )
+    for name, (model, shape) in bridges.networks().items():
+        loader = [(torch.randn(shape), torch.arange(shape[0]) % 10)] * 5
+        yield (
+            f"torch.activations, {name}",
+            partial(libmr.torch.activations, model, loader, progress=False),
+            {"bare passes": partial(bridges.bare_passes, model, loader)},
         )
     detector = libmr.EVM().fit(*activations(5000, 7, 200)[:0:-1])
     with tempfile.TemporaryDirectory() as folder:
@@ -348,14 +359,18 @@ def main() -> None:
     more = (
         sweep_detectors.standard_methods,
         sweep_detectors.recognizers,
+        sweep_detectors.exports,
         sweep_detectors.calibration,
+        sweep_learning.detector_fits,
+        sweep_learning.changes,
+        sweep_learning.wrapper,
     )
     sections = {section.__name__: section for section in own + more}
     parser = harness.parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=sections, default=sections)
     parser.add_argument("--threads", type=int, default=1, help="for libmr and for BLAS")
     args = parser.parse_args()
-    old, results = harness.load_old(args.old), []
+    old, results, by_section = harness.load_old(args.old), [], defaultdict(list)
     libmr.set_num_threads(args.threads)
     torch.set_num_threads(args.threads)
     with threadpool_limits(args.threads), np.errstate(all="ignore"):
@@ -365,16 +380,19 @@ def main() -> None:
                 mine, *theirs = race(ours, *peers.values(), seconds=0.04)
                 time, peer = min(zip(theirs, peers))
                 results.append((section == "delegated", time / mine, name, mine, peer, time))
+                by_section[section].append(time / mine)
     harness.print_machine()
     harness.print_header("cell", "libmr", "fastest peer", "its time", "speed-up")
     for theirs, ratio, name, mine, peer, time in sorted(results):
         harness.print_row(
-            name + " (NumPy's work)" * theirs, duration(mine), peer, duration(time), times(ratio)
+            name + " (not our work)" * theirs, duration(mine), peer, duration(time), times(ratio)
         )
-    ratios = np.array([ratio for theirs, ratio, *_ in results if not theirs])
-    if len(ratios):
-        reached, median = np.sum(ratios >= 2), times(np.median(ratios))
-        print(f"\n{reached} of {len(ratios)} cells reach 2x; the median is {median}.")
+    by_section.pop("delegated", None)
+    by_section["all"] = [ratio for ratios in by_section.values() for ratio in ratios]
+    harness.print_header("section", "cells", "at least twice as fast", "slower", "median")
+    for section, ratios in by_section.items():
+        counts = len(ratios), sum(r >= 2 for r in ratios), sum(r < 1 for r in ratios)
+        harness.print_row(section, *map(str, counts), times(np.median(ratios or np.nan)))
 
 
 if __name__ == "__main__":

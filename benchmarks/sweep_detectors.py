@@ -1,5 +1,6 @@
 """The sweep's cells for the standard methods, the recognizers, calibration and the exports."""
 
+import itertools
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -7,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import numpy_peers
 import torch
-from scipy.special import logsumexp
+from accuracy import fit_all
+from scipy.special import logsumexp, softmax
 from serving import runners
 from sklearn.neighbors import NearestNeighbors
 from standard_methods import made_up, their_methods
@@ -48,18 +51,27 @@ def in_numpy(data: dict[str, np.ndarray]) -> dict[str, Callable[..., np.ndarray]
     }
 
 
-def stored_forms(rows: list[np.ndarray], folder: Path) -> Iterator[tuple[str, list[np.ndarray]]]:
+def stored_forms(rows: list[np.ndarray]) -> Iterator[tuple[str, list[np.ndarray]]]:
     yield "float32", rows
     if len(rows[0]) == 3000:
         yield "float16", [part.astype("f2") for part in rows]
-        for number, part in enumerate(rows):
-            np.save(folder / f"{number}.npy", part)
-        yield "memory map", [np.load(folder / f"{i}.npy", mmap_mode="c") for i in range(2)]
+        with tempfile.TemporaryDirectory() as folder:
+            paths = [Path(folder) / f"{number}.npy" for number in range(len(rows))]
+            for path, part in zip(paths, rows):
+                np.save(path, part)
+            yield "memory map", [np.load(path, mmap_mode="c") for path in paths]
 
 
 def on_tensors(method: Callable[..., Any], *rows: np.ndarray) -> Any:
     with torch.inference_mode():
         return method(*(torch.from_numpy(np.asarray(part)).float() for part in rows))
+
+
+def peers_of(name: str, rows: list[np.ndarray], plain: dict, theirs: dict) -> dict[str, Any]:
+    return {
+        "NumPy": name in plain and partial(plain[name], *rows),
+        "pytorch-ood": name in theirs and partial(on_tensors, theirs[name], *rows),
+    }
 
 
 def standard_methods(_: Any) -> Iterator[Cell]:
@@ -79,14 +91,10 @@ def standard_methods(_: Any) -> Iterator[Cell]:
             for count in counts:
                 if count * (work.get(name, 0) + 10 * n * (name in work)) > MOST_WORK:
                     continue
-                with tempfile.TemporaryDirectory() as folder:
-                    for form, rows in stored_forms(batch(data, count), Path(folder)):
-                        peers = {"NumPy": name in plain and partial(plain[name], *rows)}
-                        peers["pytorch-ood"] = name in theirs and partial(
-                            on_tensors, theirs[name], *rows
-                        )
-                        cell = f"{name}, {count} rows of {classes} classes, {width} {form} features"
-                        yield cell, partial(method.score_samples, *rows), peers
+                for form, rows in stored_forms(batch(data, count)):
+                    cell = f"{name}, {count} rows of {classes} classes, {width} {form} features"
+                    call = partial(method.score_samples, *rows)
+                    yield cell, call, peers_of(name, rows, plain, theirs)
 
 
 def recognizers(_: Any) -> Iterator[Cell]:
@@ -101,12 +109,41 @@ def recognizers(_: Any) -> Iterator[Cell]:
         ):
             name, calls = type(detector).__name__, runners(detector) | {"explain": detector.explain}
             for count in counts:
-                rows = batch(data, min(count, 10_000))
-                given = rows[2 - len(detector.inputs_) :]
-                for interface, call in calls.items():
-                    cell = f"{name}, {interface}, {len(rows[0])} rows against {features.shape}"
+                for form, rows in stored_forms(batch(data, min(count, 10_000))):
+                    given = rows[2 - len(detector.inputs_) :]
                     peers = {"NearestNeighbors": partial(search.kneighbors, rows[1])}
-                    yield f"{cell} of {classes} classes", partial(call, *given), peers
+                    size = f"{len(rows[0])} {form} rows against {features.shape}, {classes} classes"
+                    for interface in calls if form == "float32" else ["NumPy"]:
+                        yield (
+                            f"{name}, {interface}, {size}",
+                            partial(calls[interface], *given),
+                            peers,
+                        )
+
+
+def exports(_: Any) -> Iterator[Cell]:
+    """The other detectors' PyTorch modules and ONNX graphs, against the same peers as in NumPy."""
+    data = made_up(*SHAPES[1][:3])
+    logits, y = data["train_logits"], data["train_labels"]
+    theirs, plain = their_methods(data), in_numpy(data)
+    openmax, evm = (
+        numpy_peers.OpenMax().fit(logits, y),
+        numpy_peers.EVM().fit(data["train_features"], y),
+    )
+    plain |= {
+        "MaxSoftmax": lambda z, x: softmax(z, 1).max(1),
+        "OpenMax": lambda z, x: openmax.predict_proba(z).argmax(1),
+        "EVM": lambda z, x: evm.inclusion(x),
+    }
+    for name, detector in fit_all(data, list(theirs | plain)).items():
+        if name in libmr.baselines.__all__:
+            detector.calibrate(*(data[f"test_{part}"] for part in detector.inputs_))
+        calls = runners(detector)
+        for count, interface in itertools.product((1, 3000), ("PyTorch", "ONNX Runtime")):
+            rows = batch(data, count)
+            given = [rows[part == "features"] for part in detector.inputs_]
+            cell = f"{name}, {interface}, {count} rows of {logits.shape[1]} classes"
+            yield cell, partial(calls[interface], *given), peers_of(name, rows, plain, theirs)
 
 
 def calibration(_: Any) -> Iterator[Cell]:
