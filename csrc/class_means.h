@@ -77,18 +77,22 @@ static enum outcome own_distances(const void *rows, const double *levels, const 
 }
 
 /* A long row's distance from a mean of length `norm`, in one pass: the cosine follows from the
- * three sides of their triangle, which float64 has the digits for. */
+ * three sides of their triangle, which float64 has the digits for. Memory is idle meanwhile, so
+ * this fetches the first half of an `upcoming` row. */
 INLINE double long_row_distance(const real *restrict row, double level, const double *restrict mean,
-                                double norm, const struct class_means *weights) {
+                                double norm, const struct class_means *weights,
+                                const real *upcoming) {
     double squares[RUN] = {0}, gaps[RUN] = {0}, square = 0, gap = 0;
     idx j = 0;
-    for (; j + RUN <= weights->width; j += RUN)
+    for (; j + RUN <= weights->width; j += RUN) {
+        fetch_ahead(upcoming + (size_t)j / 2, 0);
 #pragma GCC unroll 1
         for (idx i = 0; i < RUN; i++) {
             double value = row[j + i] - level, offset = value - mean[j + i];
             squares[i] += value * value;
             gaps[i] += offset * offset;
         }
+    }
     for (idx i = 0; i < RUN; i++, j++) {
         double value = j < weights->width ? row[j] - level : 0;
         double offset = j < weights->width ? value - mean[j] : 0;
@@ -100,38 +104,43 @@ INLINE double long_row_distance(const real *restrict row, double level, const do
     return weights->euclidean_weight * sqrt(gap) + weights->cosine_weight * cosine;
 }
 
-/* All of OpenMax's passes for one class's rows, which are copied together so that only the first
- * pass waits for memory. Each row is less its level among `alpha` logits or, without, `offset`. */
-static enum outcome fit_class(const void *rows, const idx *members, idx n, idx alpha, double offset,
-                              struct class_means mean, double *mean_out, double *distances) {
-    const idx width = mean.width;
-    real *own = reserve(n * width * sizeof(real));
-    double *level = reserve(n * sizeof(double));
-    idx *codes = calloc(n, sizeof(idx));
-    enum outcome outcome = own && level && codes ? DONE : NO_MEMORY;
-    for (idx i = 0; i < n && outcome == DONE; i++) {
-        const real *row = (const real *)rows + members[i] * width;
-        idx to_later = (members[lesser(i + 2, n - 1)] - members[i]) * width * (idx)sizeof(real);
-        for (idx j = 0; j < width; j += LANES) {
-            fetch_ahead(row + j, to_later);
-            store_first(own + i * width + j, width - j, load_first(row + j, width - j, 0));
-        }
-        level[i] = offset;
-    }
-    if (outcome == DONE && alpha)
-        outcome = levels(own, n, width, alpha, level);
-    if (outcome == DONE) {
-        add_class_sums(own, level, codes, n, width, memset(mean_out, 0, width * sizeof(double)));
+/* Adds the rows of `members` to `sums`. Four go at a time, since it is the stores that take time.
+ */
+INLINE void add_members(const real *restrict rows, const idx *members, idx n, idx width,
+                        double *restrict sums) {
+    for (; n >= 4; n -= 4, members += 4) {
+        const real *a = rows + members[0] * width, *b = rows + members[1] * width;
+        const real *c = rows + members[2] * width, *d = rows + members[3] * width;
         for (idx j = 0; j < width; j++)
-            mean_out[j] /= n;
-        double norm;
-        F64.squared_distances(mean_out, 1, width, NULL, &norm);
-        norm = norm < 1e-280 ? 0 : sqrt(norm);
-        for (idx i = 0; i < n; i++)
-            distances[i] = long_row_distance(own + i * width, level[i], mean_out, norm, &mean);
+            sums[j] += ((double)a[j] + b[j]) + ((double)c[j] + d[j]);
     }
-    free(codes);
-    release(level);
-    release(own);
-    return outcome;
+    for (idx i = 0; i < n; i++)
+        add_values(rows + members[i] * width, width, 0, sums);
+}
+
+/* All of OpenMax's passes for one class's rows, so that only the first waits for memory.
+ * Each row is less its level among `alpha` logits or, without, `offset`.
+ * `members` has `listed` rows in all: the class's n, and then those of later classes. */
+static enum outcome fit_class(const void *rows, const idx *members, idx n, idx listed, idx alpha,
+                              double offset, struct class_means mean, double *mean_out,
+                              double *distances) {
+    const idx width = mean.width;
+    double *level = distances, level_sum = 0, norm; /* each level gives way to its distance */
+    for (idx i = 0; i < n; i++)
+        level[i] = offset;
+    if (alpha && levels(rows, members, n, width, alpha, level) != DONE)
+        return NO_MEMORY;
+    for (idx i = 0; i < n; i++)
+        level_sum += level[i];
+    add_members(rows, members, n, width, memset(mean_out, 0, width * sizeof(double)));
+    for (idx j = 0; j < width; j++)
+        mean_out[j] = (mean_out[j] - level_sum) / n;
+    F64.squared_distances(mean_out, 1, width, NULL, &norm);
+    norm = norm < 1e-280 ? 0 : sqrt(norm);
+    for (idx i = 0; i < n; i++) {
+        const real *row = (const real *)rows + members[i] * width;
+        const real *upcoming = (const real *)rows + members[lesser(n + i, listed - 1)] * width;
+        distances[i] = long_row_distance(row, level[i], mean_out, norm, &mean, upcoming);
+    }
+    return DONE;
 }

@@ -149,13 +149,15 @@ struct kernels {
     enum outcome (*generalised_entropies)(const void *rows, idx n, idx width, double gamma,
                                           double margin, void *out);
     void (*squared_distances)(const void *rows, idx n, idx width, const void *center, void *out);
-    enum outcome (*levels)(const void *logits, idx n, idx classes, idx alpha, double *out);
+    enum outcome (*levels)(const void *logits, const idx *members, idx n, idx classes, idx alpha,
+                           double *out);
     void (*add_class_sums)(const void *rows, const double *levels, const idx *codes, idx n,
                            idx width, double *sums);
     enum outcome (*own_distances)(const void *rows, const double *levels, const idx *codes, idx n,
                                   const struct class_means *wide_means, double *out);
-    enum outcome (*fit_class)(const void *rows, const idx *members, idx n, idx alpha, double offset,
-                              struct class_means mean, double *mean_out, double *distances);
+    enum outcome (*fit_class)(const void *rows, const idx *members, idx n, idx listed, idx alpha,
+                              double offset, struct class_means mean, double *mean_out,
+                              double *distances);
     enum outcome (*openmax)(const struct openmax_model *model, idx classes, const void *logits,
                             const void *ranking, const void *features, idx n,
                             struct assessments out);

@@ -78,8 +78,10 @@ INLINE idx shortlist_logits(const real *row, idx alpha, const struct ranker *r, 
     return n;
 }
 
-/* Each row's level_of. It needs values and not places, so each lane sorts a row of its own. */
-static enum outcome levels(const void *logits, idx n, idx classes, idx alpha, double *out) {
+/* Each row's level_of. It needs values and not places, so each lane sorts a row of its own.
+ * The rows are those of `members` or, if that is NULL, the first n. */
+static enum outcome levels(const void *logits, const idx *members, idx n, idx classes, idx alpha,
+                           double *out) {
     struct ranker r;
     real *columns = reserve((classes + alpha) * sizeof(vec));
     bool room = open_ranker(&r, classes, alpha) && columns;
@@ -88,7 +90,11 @@ static enum outcome levels(const void *logits, idx n, idx classes, idx alpha, do
         idx count = lesser(LANES, n - first), longest = 0;
         ALIGNED integer lengths[LANES] = {0};
         for (idx i = 0; i < count; i++) {
-            const real *row = (const real *)logits + (first + i) * classes;
+            idx place = members ? members[first + i] : first + i;
+            if (members)
+                r.selector.ahead =
+                    (members[lesser(first + i + 2, n - 1)] - place) * classes * (idx)sizeof(real);
+            const real *row = (const real *)logits + place * classes;
             longest = greater(longest, lengths[i] = shortlist_logits(row, alpha, &r, columns + i));
         }
         for (idx j = 0; j < longest; j++) {

@@ -11,14 +11,36 @@ enum { MOST_ROWS = 64 };
 
 INLINE idx rows_together(idx width) { return greater(lesser(4096 / width, MOST_ROWS), 1); }
 
-/* False for NaN too. This is a kernel's first look at its rows, so it also fetches ahead. */
-INLINE bool within_limit(const real *values, idx n, real limit) {
-    mask inside = vabs(load_first(values + n - n % LANES, n % LANES, 0)) <= limit;
-    for (idx i = 0; i + LANES <= n; i += LANES) {
-        fetch_ahead(values + i, LOOK_AHEAD);
-        inside &= vabs(load(values + i)) <= limit;
+/* Whether no value's size is over `limit`, which is false for NaN too, and the largest value.
+ * A caller that wants only one of them pays only for that one. */
+INLINE bool scan(const real *values, idx n, real limit, real *largest) {
+    mask inside = ~(mask){0};
+    vec tops[4];
+    for (int j = 0; j < 4; j++)
+        tops[j] = splat(-INFINITY);
+    idx i = 0;
+    for (; i + 4 * LANES <= n; i += 4 * LANES) {
+        for (int line = 0; line < 4 * VECTOR_BYTES; line += CACHE_LINE)
+            fetch_ahead(values + i, LOOK_AHEAD + line);
+        for (int j = 0; j < 4; j++) {
+            vec v = load(values + i + j * LANES);
+            inside &= vabs(v) <= limit;
+            tops[j] = vmax(tops[j], v);
+        }
     }
+    vec top = vmax(vmax(tops[0], tops[1]), vmax(tops[2], tops[3]));
+    for (; i < n; i += LANES) {
+        vec v = load_first(values + i, n - i, values[i]);
+        inside &= vabs(v) <= limit;
+        top = vmax(top, v);
+    }
+    *largest = max_of(top);
     return !any(~inside);
+}
+
+INLINE bool within_limit(const real *values, idx n, real limit) {
+    real unused;
+    return scan(values, n, limit, &unused);
 }
 
 INLINE bool in_range(const real *values, idx n) { return within_limit(values, n, LARGEST_VALUE); }
@@ -49,49 +71,50 @@ static bool rows_in_range(const void *rows, idx n, idx width, double limit) {
 }
 
 INLINE real row_max(const real *row, idx n) {
-    vec tops[4];
-    for (int j = 0; j < 4; j++)
-        tops[j] = splat(-INFINITY);
-    idx i = 0;
-    for (; i + 4 * LANES <= n; i += 4 * LANES)
-        for (int j = 0; j < 4; j++)
-            tops[j] = vmax(tops[j], load(row + i + j * LANES));
-    vec top = vmax(vmax(tops[0], tops[1]), vmax(tops[2], tops[3]));
-    for (; i < n; i += LANES)
-        top = vmax(top, load_first(row + i, n - i, -INFINITY));
-    return max_of(top);
+    if (n <= LANES)
+        return max_of(load_first(row, n, -INFINITY));
+    real largest;
+    scan(row, n, 0, &largest);
+    return largest;
 }
 
-/* The position of the first largest value. */
-INLINE idx row_argmax(const real *row, idx n) {
-    vec top = splat(row_max(row, n));
+/* The first position of the row's largest value. */
+INLINE idx position_of(const real *row, idx n, real largest) {
     for (idx i = 0; i < n; i += LANES) {
-        int lane = __builtin_ctz(~bits_above(top, load_first(row + i, n - i, -INFINITY)));
+        vec v = load_first(row + i, n - i, -INFINITY);
+        int lane = __builtin_ctz(~bits_above(splat(largest), v));
         if (lane < LANES)
             return i + lane;
     }
     return 0;
 }
 
+INLINE idx row_argmax(const real *row, idx n) { return position_of(row, n, row_max(row, n)); }
+
 /* With a `limit` above 0 it is also rows_in_range, while the rows are in cache. */
 static bool best_classes(const void *rows, idx n, idx width, double limit, idx *best) {
+    /* Long rows are checked as they are scanned, and short ones many at a time. */
+    const bool by_row = limit && width >= 8 * LANES;
     for (idx first = 0, step = rows_together(width); first < n; first += step) {
         idx end = lesser(first + step, n);
-        if (limit && !rows_in_range((const real *)rows + first * width, end - first, width, limit))
+        const real *row = (const real *)rows + first * width;
+        if (limit && !by_row && !rows_in_range(row, end - first, width, limit))
             return false;
-        for (idx i = first; i < end; i++)
-            best[i] = row_argmax((const real *)rows + i * width, width);
+        for (idx i = first; i < end; i++, row += width) {
+            real largest;
+            if (!by_row)
+                largest = row_max(row, width);
+            else if (!scan(row, width, fmin(limit, LARGEST_VALUE), &largest) || is_tiny(row, width))
+                return false;
+            best[i] = position_of(row, width, largest);
+        }
     }
     return true;
 }
 
 static void row_maxima(const void *rows, idx n, idx width, void *out) {
-    if (width <= LANES)
-        for (idx i = 0; i < n; i++)
-            ((real *)out)[i] = max_of(load_first((const real *)rows + i * width, width, -INFINITY));
-    else
-        for (idx i = 0; i < n; i++)
-            ((real *)out)[i] = row_max((const real *)rows + i * width, width);
+    for (idx i = 0; i < n; i++)
+        ((real *)out)[i] = row_max((const real *)rows + i * width, width);
 }
 
 /* log(sum(exp(row))) for rows whose largest value is finite. */

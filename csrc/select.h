@@ -5,6 +5,7 @@
 /* Room for selecting from rows of up to n values. */
 struct selector {
     real *kept, *above, *below, *maxima;
+    idx ahead; /* how many bytes on lie the values that will be needed soon */
 };
 
 /* With half as many lanes again as k, about 1.6 k values pass the bound. */
@@ -19,6 +20,7 @@ static bool open_selector(struct selector *s, idx most, idx k) {
     s->kept = reserve(4 * room * sizeof(real));
     if (!s->kept)
         return false;
+    s->ahead = LOOK_AHEAD;
     s->above = s->kept + room;
     s->below = s->above + room;
     s->maxima = s->below + room;
@@ -103,7 +105,10 @@ static real kth_largest(const real *values, idx n, idx k, const struct selector 
 
 /* maxima[j] is the largest of sign * values[j::lanes]. The k-th largest of those is a
  * close lower bound for the row's own. Returns whether all values are finite. */
-INLINE bool strided_maxima(const real *values, idx n, real sign, idx lanes, real *maxima) {
+INLINE bool strided_maxima(const real *values, idx n, real sign, idx lanes,
+                           const struct selector *s) {
+    real *const maxima = s->maxima;
+    const idx ahead = s->ahead;
     vec nan_if_not_finite = {0}; /* x * 0 is NaN for NaN and infinity alone */
     for (idx j = 0; j < lanes; j += LANES)
         store(maxima + j, splat(-INFINITY));
@@ -112,7 +117,7 @@ INLINE bool strided_maxima(const real *values, idx n, real sign, idx lanes, real
         for (idx j = 0; j < lanes; j += LANES) {
             const real *at = values + i + j;
             for (int line = 0; line < 4 * VECTOR_BYTES; line += CACHE_LINE)
-                fetch_ahead(values + i + 4 * j, LOOK_AHEAD + line);
+                fetch_ahead(values + i + 4 * j, ahead + line);
             vec a = load(at) * sign, b = load(at + lanes) * sign;
             vec c = load(at + 2 * lanes) * sign, d = load(at + 3 * lanes) * sign;
             nan_if_not_finite += a * 0 * b * c * d;
@@ -164,7 +169,7 @@ static idx select_largest(const real *row, idx n, idx k, real sign, const struct
     idx count = 0, masked = 0, lanes = lanes_for(k), stretch = stretch_for(k);
     for (idx start = 0; start < n; start += stretch) {
         idx length = lesser(stretch, n - start);
-        if (!strided_maxima(row + start, length, sign, lanes, s->maxima)) {
+        if (!strided_maxima(row + start, length, sign, lanes, s)) {
             idx found = count_masked(row + start, length, sign);
             if (found == UNUSABLE)
                 return UNUSABLE;
@@ -193,7 +198,7 @@ INLINE real bound_for_largest(const real *row, idx n, idx k, const struct select
     idx lanes = lanes_for(k);
     if (n < 3 * lanes)
         return kth_largest(row, n, k, s);
-    strided_maxima(row, n, 1, lanes, s->maxima);
+    strided_maxima(row, n, 1, lanes, s);
     return kth_largest(s->maxima, lanes, k, s);
 }
 

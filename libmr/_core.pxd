@@ -117,12 +117,12 @@ cdef extern from "kernels.h" nogil:
         void (*logsumexp)(const void *, idx, idx, void *) noexcept nogil
         outcome (*generalised_entropies)(const void *, idx, idx, double, double, void *) nogil
         void (*squared_distances)(const void *, idx, idx, const void *, void *) nogil
-        outcome (*levels)(const void *, idx, idx, idx, double *) nogil
+        outcome (*levels)(const void *, const idx *, idx, idx, idx, double *) nogil
         void (*add_class_sums)(const void *, const double *, const idx *, idx, idx, double *) nogil
         outcome (*own_distances)(
             const void *, const double *, const idx *, idx, const class_means *, double *) nogil
         outcome (*fit_class)(
-            const void *, const idx *, idx, idx, double, class_means, double *, double *) nogil
+            const void *, const idx *, idx, idx, idx, double, class_means, double *, double *) nogil
         outcome (*openmax)(
             const openmax_model *, idx, const void *, const void *, const void *, idx,
             assessments) nogil

@@ -28,6 +28,11 @@ def _top_k(rows: Any, k: int) -> tuple[Any, Any]:
     return ndonnx.asarray(values), ndonnx.asarray(places)
 
 
+def _scatter(*rows_columns_values: Any) -> Any:
+    parts = (part.unwrap_spox() for part in rows_columns_values)
+    return ndonnx.asarray(operators.scatter_elements(*parts, axis=1))
+
+
 def _matmul(a: Any, b: Any) -> Any:
     """ndonnx's own is inside a branch, where ONNX Runtime cannot fuse it with a transpose."""
     return ndonnx.asarray(operators.matmul(a.unwrap_spox(), b.unwrap_spox()))
@@ -63,7 +68,9 @@ def write_graph(
     }
     constants = {name: ndonnx.asarray(array) for name, array in arrays.items()}
     index, score = predictor(
-        extended(ndonnx, select_top_k=_top_k, matmul=_matmul, linalg=_Linalg()),
+        extended(
+            ndonnx, select_top_k=_top_k, scatter_in_rows=_scatter, matmul=_matmul, linalg=_Linalg()
+        ),
         {**state, **constants},
         Rows(**inputs),
     )

@@ -26,6 +26,21 @@ def one_hot(xp: Namespace, columns: Tensor, width: int) -> Tensor:
     return columns[:, None] == positions(xp, width, columns)
 
 
+def put_in_rows(xp: Namespace, rows: Tensor, columns: Tensor, values: Tensor) -> Tensor:
+    """A copy of the rows with ``values`` (n, k) in their distinct ``columns`` (n, k)."""
+    if hasattr(xp, "scatter_in_rows"):  # the exporters add it, since the standard can only mask
+        return xp.scatter_in_rows(rows, columns, values)
+    for i in range(columns.shape[1]):
+        rows = xp.where(one_hot(xp, columns[:, i], rows.shape[1]), values[:, i : i + 1], rows)
+    return rows
+
+
+def take_rows(xp: Namespace, table: Tensor, places: Tensor) -> Tensor:
+    """``table[places]``, for places of shape (n, k)."""
+    taken = xp.take(table, xp.reshape(places, (-1,)), axis=0)
+    return xp.reshape(taken, (-1, places.shape[1], *table.shape[1:]))
+
+
 def best_columns(xp: Namespace, rows: Tensor) -> Tensor:
     """The place of each row's largest value. Ties go to the first."""
     if isinstance(rows, np.ndarray):

@@ -7,7 +7,7 @@ import numpy as np
 from .. import _core
 from .._arrays import FLOAT64, dense
 from . import Namespace, Tensor
-from .indexing import one_hot, pick
+from .indexing import pick, put_in_rows
 
 # Under this, a probability may have lost digits that its logarithm would keep.
 LEAST_PROBABILITY = 1e-290
@@ -32,8 +32,9 @@ def log_softmax(xp: Namespace, logits: Tensor) -> Tensor:
 
 def log_odds(xp: Namespace, logits: Tensor, columns: Tensor) -> Tensor:
     """The log odds of each row's own column, exact however close its probability is to 1."""
-    others = xp.where(one_hot(xp, columns, logits.shape[1]), -math.inf, logits)
-    return pick(xp, logits, columns) - logsumexp(xp, others)
+    own = pick(xp, logits, columns)
+    others = put_in_rows(xp, logits, columns[:, None], xp.full_like(own, -math.inf)[:, None])
+    return own - logsumexp(xp, others)
 
 
 def best_and_log_odds(xp: Namespace, logits: Tensor) -> tuple[Tensor, Tensor]:

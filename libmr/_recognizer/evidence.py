@@ -5,7 +5,7 @@ from typing import NamedTuple
 from .._detector.contract import State
 from .._detector.rows import Rows
 from .._math import Namespace, Tensor
-from .._math.indexing import one_hot, pick, top_k
+from .._math.indexing import one_hot, pick, take_rows, top_k
 from .._math.vectors import row_products, squared_distances
 from .fusion import fuse
 from .hull import squared_hull_distances
@@ -53,8 +53,8 @@ def define_findings(xp: Namespace, state: State, rows: Rows) -> Findings:
         candidates = top_k(xp, _alignments(state, projections), count)[1]
         each = [against(candidates[:, i]) for i in range(count)]
         hulls, directions = (xp.stack(list(kind), axis=1) for kind in zip(*each))
-        size_costs = xp.take(state["size_costs"], xp.reshape(candidates, (-1,)), axis=0)
-        costs = hulls + state["direction_weight"] * directions + xp.reshape(size_costs, (-1, count))
+        size_costs = take_rows(xp, state["size_costs"], candidates)
+        costs = hulls + state["direction_weight"] * directions + size_costs
         choice = xp.argmin(costs, axis=1)
         best, hull, direction = (pick(xp, part, choice) for part in (candidates, hulls, directions))
         others = xp.where(one_hot(xp, choice, count), 1e30, costs) if count > 1 else costs

@@ -9,7 +9,7 @@ import numpy as np
 from .._arrays import Array
 from .._detector.contract import State
 from .._math import Namespace, Tensor
-from .._math.indexing import top_k
+from .._math.indexing import take_rows, top_k
 
 # csrc/hull.h has these too.
 NEIGHBORS, LEAST_RIDGE = 16, 1e-6
@@ -59,11 +59,10 @@ def squared_hull_distances(
 ) -> Tensor:
     """(n,): from each whitened point, with its key, to the hull of its group's nearest rows."""
     slots = _nearest_slots(xp, state, prefix, keys, groups)
-    k, width = min(NEIGHBORS, state[prefix + "keys"].shape[1]), state[prefix + "rows"].shape[1]
+    k = min(NEIGHBORS, state[prefix + "keys"].shape[1])
     used = slots < xp.take(state[prefix + "sizes"], groups, axis=0)[:, None]
     places = xp.take(state[prefix + "starts"], groups, axis=0)[:, None] + xp.where(used, slots, 0)
-    rows = xp.take(state[prefix + "rows"], xp.reshape(places, (-1,)), axis=0)
-    offsets = xp.reshape(rows, (-1, k, width)) - white[:, None, :]
+    offsets = take_rows(xp, state[prefix + "rows"], places) - white[:, None, :]
     # The batch goes last, so that each step below works on long runs of memory.
     gram = xp.permute_dims(xp.matmul(offsets, xp.matrix_transpose(offsets)), (1, 2, 0))
     ones = xp.astype(used, white.dtype).T

@@ -5,7 +5,8 @@ def levels(cnp.ndarray logits, idx alpha):
     cdef const void *rows = reals(logits)
     cdef double *out = doubles(found)
     with nogil:
-        result = kernels_for(logits).levels(rows, logits.shape[0], logits.shape[1], alpha, out)
+        result = kernels_for(logits).levels(
+            rows, NULL, logits.shape[0], logits.shape[1], alpha, out)
     succeeded(result)
     return found
 
@@ -55,8 +56,8 @@ def fit_classes(cnp.ndarray vectors, cnp.ndarray order, cnp.ndarray starts, idx 
         for c in range(means.shape[0]):
             if result == DONE:
                 result = kernels_for(vectors).fit_class(
-                    rows, members + start[c], start[c + 1] - start[c], alpha, offset, mean,
-                    mean_out + c * mean.width, out + start[c])
+                    rows, members + start[c], start[c + 1] - start[c], order.shape[0] - start[c],
+                    alpha, offset, mean, mean_out + c * mean.width, out + start[c])
     succeeded(result)
 
 

@@ -14,9 +14,8 @@ from ..._detector.model import Model
 from ..._detector.rows import Rows, Source
 from ..._math import Namespace, Tensor
 from ..._math.class_tails import ClassTails
-from ..._math.hazard import hazard_terms
 from ..._math.sampling import known_sample
-from ..._math.softmax import log_odds, log_softmax, pool_crops
+from ..._math.softmax import best_and_log_odds, log_softmax, pool_crops
 from ..._math.statistics import class_sizes, correct_codes
 from ..._record import take_records
 from ..._tails.rule import as_tailsize, as_translate
@@ -183,7 +182,8 @@ class OpenMax(Detector):
         threshold = held_out_threshold(plain.scores(sample), sizes, sizes, HELD_OUT_REJECTION)
         features = sample.features
         vectors = None if features is None else features.reshape(len(features), -1)
-        if not (step := stray_step(own, vectors, log_odds(np, pool_crops(np, sample.logits), own))):
+        best, log_odds = best_and_log_odds(np, pool_crops(np, sample.logits))
+        if not (step := stray_step(own, vectors, np.where(best == own, log_odds, -log_odds))):
             return threshold
         strays = Strays.among(own)
 
@@ -195,8 +195,7 @@ class OpenMax(Detector):
         return min(threshold, *(usual_score(step / part) for part in (1, 2, 4)))
 
     def derive_state(self, state: State) -> State:
-        stored = {name: value for name, value in state.items() if name != "fits"}
-        return stored | {"terms": hazard_terms(state["fits"]).reshape(3, -1)}
+        return scoring.derive_state(state)
 
     def assess_rows(self, xp: Namespace, state: State, rows: Rows) -> Assessment:
         return scoring.assess(xp, scoring.revise(xp, state, rows), state["levelled"])

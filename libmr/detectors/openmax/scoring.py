@@ -11,11 +11,11 @@ from ..._detector.contract import Assessment, Kernel, State
 from ..._detector.logits import MASK_LEVEL
 from ..._detector.rows import Rows, in_one_width, widened
 from ..._math import Namespace, Tensor
-from ..._math.hazard import hazard, log_hazard
-from ..._math.indexing import one_hot, pick, positions, top_k
+from ..._math.hazard import hazard, hazard_terms, log_hazard
+from ..._math.indexing import pick, positions, put_in_rows, take_rows, top_k
 from ..._math.ranges import LEAST_VALUE
 from ..._math.softmax import LEAST_PROBABILITY, log_odds, logsumexp, pool_crops
-from ..._math.vectors import lengths, squared_distances, unit_length
+from ..._math.vectors import ratio, squared_distances, unit_length
 
 # A logit of probability 0 that is still safe to subtract from.
 NO_CHANCE = -1e30
@@ -27,55 +27,64 @@ class Revision(NamedTuple):
     top_hazard: Tensor  # of the distance to that class's mean
 
 
-def _levels(xp: Namespace, logits: Tensor, alpha: int) -> Tensor:
-    """The mean of each row's logits of ranks 2 to alpha, weighted by alpha - 1 down to 1."""
-    top = top_k(xp, logits, alpha)[0]
-    weights = xp.astype(alpha - positions(xp, alpha, logits), logits.dtype)
-    gaps = xp.sum((top - top[:, :1]) * weights, axis=1)
-    return top[:, 0] + gaps * (2 / (alpha * (alpha - 1)))
+def _levels(xp: Namespace, top: Tensor) -> Tensor:
+    """From each row's alpha top logits, the mean of all but the first, weighted down to 1."""
+    alpha = top.shape[1]
+    weights = xp.astype(alpha - positions(xp, alpha, top), top.dtype)
+    gaps = xp.sum((top - top[:, :1]) * weights, axis=1, keepdims=True)
+    return top[:, :1] + gaps * (2 / (alpha * (alpha - 1)))
 
 
-def _distances(xp: Namespace, vectors: Tensor, units: Tensor, means: Tensor, mix: Tensor) -> Tensor:
-    """From each row to its own mean. A zero vector is at cosine distance 1 from all."""
-    directions = unit_length(xp, means)
-    either_zero = (squared_distances(xp, units) == 0) | (squared_distances(xp, directions) == 0)
-    cosine = xp.where(either_zero, 1.0, squared_distances(xp, units - directions) / 2)
-    return mix[0] * lengths(xp, vectors - means) + mix[1] * cosine
+def derive_state(state: State) -> State:
+    """The crops' classes go in one flat list."""
+    means = state["means"].reshape(-1, state["means"].shape[-1])
+    norms = mean_lengths(means)
+    return {name: value for name, value in state.items() if name != "fits"} | {
+        "crops": len(state["means"]),
+        "means": means,
+        "norms": norms,
+        "terms": hazard_terms(state["fits"]).reshape(3, -1).T,
+    }
+
+
+def _distances(xp: Namespace, state: State, vectors: Tensor, own: Tensor) -> Tensor:
+    """(n, alpha): from each row to its ``own`` means. A zero vector is at cosine distance 1."""
+    means, norms = (take_rows(xp, state[name], own) for name in ("means", "norms"))
+    units, mix = unit_length(xp, vectors), state["distance_weights"]
+    gaps = vectors[:, None, :] - means
+    chords = units[:, None, :] - ratio(xp, means, norms[:, :, None])
+    either_zero = (squared_distances(xp, units)[:, None] == 0) | (norms == 0)
+    cosine = xp.where(either_zero, 1.0, xp.sum(chords * chords, axis=2) / 2)
+    return mix[0] * xp.sqrt(xp.sum(gaps * gaps, axis=2)) + mix[1] * cosine
 
 
 def revise(xp: Namespace, state: State, rows: Rows) -> Revision:
     """Each crop is revised as a row of its own, against its own means, and then they are pooled."""
-    crops, classes, width = state["means"].shape
-    alpha = state["rank_weights"].shape[0]
-    ranked = top_k(xp, pool_crops(xp, rows.logits), alpha)[1]
-    logits = xp.reshape(rows.logits, (-1, classes))
-    logits = logits - (
-        _levels(xp, logits, alpha)[:, None] if state["levelled"] else state["offset"]
-    )
-    vectors = logits if rows.features is None else xp.reshape(rows.features, (-1, width))
-    units, means = unit_length(xp, vectors), xp.reshape(state["means"], (-1, width))
+    crops, weights = state["crops"], state["rank_weights"]
+    classes, alpha = state["means"].shape[0] // crops, weights.shape[0]
+    top, ranked = top_k(xp, pool_crops(xp, rows.logits), alpha)
+    logits, own = xp.reshape(rows.logits, (-1, classes)), ranked
+    if rows.logits.ndim > 2:
+        top = top_k(xp, logits, alpha)[0]
+        own = ranked[:, None, :] + classes * positions(xp, crops, ranked)[:, None]
+        own = xp.reshape(own, (-1, alpha))
+    logits = logits - (_levels(xp, top) if state["levelled"] else state["offset"])
+    vectors = logits if rows.features is None else rows.features
+    far = _distances(xp, state, xp.reshape(vectors, (-1, state["means"].shape[1])), own)
+    terms = xp.permute_dims(take_rows(xp, state["terms"], own), (2, 0, 1))
+    hazards = hazard(xp, log_hazard(xp, far, terms))
 
-    revised, lost, hazards = logits, [], []
-    for rank in range(alpha):
-        own = xp.reshape(ranked[:, rank, None] + classes * positions(xp, crops, ranked), (-1,))
-        far = _distances(xp, vectors, units, xp.take(means, own, axis=0), state["distance_weights"])
-        hazards.append(hazard(xp, log_hazard(xp, far, xp.take(state["terms"], own, axis=1))))
-        weight, logit = state["rank_weights"][rank], pick(xp, logits, own % classes)
-        moved = weight * -xp.expm1(-hazards[-1])
-        if state["revise_probabilities"]:
-            kept = logit + xp.where(weight == 1, -hazards[-1], xp.log1p(-moved))
-            lost.append(xp.where(moved > 0, logit + xp.log(moved), NO_CHANCE))
-        else:
-            kept = logit * (1 - moved)
-            lost.append(logit * moved)
-        revised = xp.where(one_hot(xp, own % classes, classes), kept[:, None], revised)
-
-    shares = xp.stack(lost, axis=1)
-    unknown = logsumexp(xp, shares) if state["revise_probabilities"] else xp.sum(shares, axis=1)
-    revised = xp.concat([revised, unknown[:, None]], axis=1)
+    columns = own % classes
+    before, moved = xp.take_along_axis(logits, columns, axis=1), weights * -xp.expm1(-hazards)
+    if state["revise_probabilities"]:
+        kept = before + xp.where(weights == 1, -hazards, xp.log1p(-moved))
+        unknown = logsumexp(xp, xp.where(moved > 0, before + xp.log(moved), NO_CHANCE))
+    else:
+        kept, unknown = before * (1 - moved), xp.sum(before * moved, axis=1)
+    revised = xp.concat([put_in_rows(xp, logits, columns, kept), unknown[:, None]], axis=1)
     if crops > 1:
         revised = pool_crops(xp, xp.reshape(revised, (-1, crops, classes + 1)))
-    return Revision(revised, ranked[:, 0], xp.mean(xp.reshape(hazards[0], (-1, crops)), axis=1))
+    return Revision(revised, ranked[:, 0], xp.mean(xp.reshape(hazards[:, 0], (-1, crops)), axis=1))
 
 
 def assess(xp: Namespace, revision: Revision, levelled: bool) -> Assessment:
