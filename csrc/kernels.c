@@ -58,6 +58,7 @@ const struct kernels TABLE(TARGET, REAL_BITS) = {
     .evaluate = evaluate,
     .rows_in_range = rows_in_range,
     .best_classes = best_classes,
+    .top_columns = top_columns,
     .row_maxima = row_maxima,
     .logsumexp = logsumexp,
     .generalised_entropies = generalised_entropies,

@@ -144,6 +144,7 @@ struct kernels {
                              idx repeat, const idx *which, const void *x, idx n, void *out);
     bool (*rows_in_range)(const void *rows, idx n, idx width, double limit);
     bool (*best_classes)(const void *rows, idx n, idx width, double limit, idx *best);
+    enum outcome (*top_columns)(const void *rows, idx n, idx width, idx k, idx *out);
     void (*row_maxima)(const void *rows, idx n, idx width, void *out);
     void (*logsumexp)(const void *rows, idx n, idx width, void *out);
     enum outcome (*generalised_entropies)(const void *rows, idx n, idx width, double gamma,

@@ -55,6 +55,21 @@ INLINE void rank_classes(const real *row, idx alpha, const struct ranker *r, idx
     }
 }
 
+/* The positions of each finite row's k largest values, rising. Ties go to the lower one. */
+static enum outcome top_columns(const void *rows, idx n, idx width, idx k, idx *out) {
+    struct ranker r;
+    bool room = open_ranker(&r, width, k);
+    for (idx i = 0; i < n && room; i++) {
+        const real *row = (const real *)rows + i * width;
+        real bound = bound_for_largest(row, width, k, &r.selector);
+        drop_extra_ties(gather_at_least(row, width, bound, r.selector.kept, r.positions), k, &r);
+        for (idx j = 0; j < k; j++)
+            *out++ = r.positions[j];
+    }
+    close_ranker(&r);
+    return room ? DONE : NO_MEMORY;
+}
+
 /* The mean of the logits of ranks 2 to alpha, weighted by alpha - 1 down to 1. */
 INLINE double level_of(const real *row, const idx *ranked, idx alpha) {
     double sum = 0;

@@ -113,6 +113,7 @@ cdef extern from "kernels.h" nogil:
             weibull_function, const fit *, idx, idx, const idx *, const void *, idx, void *) nogil
         flag (*rows_in_range)(const void *, idx, idx, double) nogil
         flag (*best_classes)(const void *, idx, idx, double, idx *) nogil
+        outcome (*top_columns)(const void *, idx, idx, idx, idx *) nogil
         void (*row_maxima)(const void *, idx, idx, void *) noexcept nogil
         void (*logsumexp)(const void *, idx, idx, void *) noexcept nogil
         outcome (*generalised_entropies)(const void *, idx, idx, double, double, void *) nogil

@@ -93,8 +93,24 @@ def usable(values):
         return wide.astype(values.dtype, order="K")
 
 
-def detectors(rng):
-    classes, width = 1 + length(rng, 40), length(rng, 70)
+def rankings(rng):
+    values = hostile(rng, length(rng, 40), length(rng, 3000))
+    with np.errstate(all="ignore"):
+        rows = np.ascontiguousarray(values, pick(rng, ["f4", "f8"]))
+    sizes = np.abs(rows).max(axis=1)
+    least = rows.dtype.type(1e-9 if rows.itemsize == 4 else 1e-140)
+    in_range = ((sizes == 0) | ((sizes >= least) & (sizes <= 9900))).all()
+    assert _core.rows_in_range(rows, 9900) == in_range
+    assert_array_equal(_core.best_classes(rows, 9900), rows.argmax(axis=1) if in_range else None)
+    if np.isfinite(rows).all():
+        k = length(rng, rows.shape[1])
+        assert_array_equal(_core.row_maxima(rows), rows.max(axis=1))
+        ranked = np.argsort(-rows, kind="stable")
+        assert_array_equal(_core.top_columns(rows, k), np.sort(ranked[:, :k]))
+
+
+def detectors(rng, longer=0):
+    classes, width = longer + 1 + length(rng, 40), longer + length(rng, 70)
     n, tailsize = 3 * classes + length(rng, 300), 1 + length(rng, 50)
     distance = pick(rng, ["cosine", "euclidean"])
     revision = {"revise": pick(rng, ["logits", "probabilities"]), "offset": pick(rng, [0, "auto"])}
@@ -140,6 +156,10 @@ def detectors(rng):
         proba = detector.predict_proba(*test)
         assert (proba >= 0).all()
         assert_allclose(proba.sum(axis=1), 1, rtol=0, atol=1e-4)
+    if hasattr(detector, "explain"):
+        why = detector.explain(*test, k=min(length(rng, 30), detector.n_stored_rows_))
+        assert (np.diff(why.distances) >= 0).all()
+        assert (np.diff(np.sort(why.neighbors)) > 0).all()
     detector.save(file := io.BytesIO())
     assert_array_equal(libmr.load(file).score_samples(*test), scores)
     return True
@@ -151,6 +171,9 @@ def kernels(rng):
     _blocks.tiles.BLOCK = pick(rng, [usual[1], usual[1], 8192])
     try:
         pick(rng, [tails, detectors])(rng)
+        rankings(rng)
+        if rng.random() < 0.06:
+            detectors(rng, longer=128)  # long rows have kernels of their own
     finally:
         _core.use_target(usual[0])
         _blocks.tiles.BLOCK = usual[1]

@@ -47,3 +47,14 @@ def test_easy_classes_are_not_taken_for_memorised_ones(rows, classes, width):
 def test_rows_move_only_towards_other_classes(codes):
     strays = Strays.among(codes.astype(int))
     assert (codes[strays.partners] != codes[strays.own, None]).all()
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1e30])
+def test_the_unit_of_float32_features_changes_nothing(unit):
+    _, y, features = collapsed(0.01, 0)
+    test = collapsed(0.2, 1)[2]
+    plain, scaled = (
+        libmr.EVM().fit((features * u).astype("f4"), y).predict((test * u).astype("f4"))
+        for u in (1, unit)
+    )
+    assert np.mean(plain == scaled) > 0.995

@@ -38,7 +38,7 @@ def read_rows(
             advice = "if these are labels, only fit takes them"
         raise ValueError(
             f"{name} must be 2-d, with a row for each sample, not of shape {array.shape}. "
-            f"Reshape your data: if it is a single row, pass {name}[None]; {advice}"
+            f"Reshape your data: for a single row add an axis, as in {name}[None]; {advice}"
         )
     if shape is not None and array.shape[1:] != shape:
         raise ValueError(

@@ -20,7 +20,7 @@ def usable_features(method: Contract, X: ArrayLike, features: ArrayLike | None) 
         return features
     if features is not X:
         # It may be the labels or a rate, which deserves a message.
-        if np.isscalar(features) or getattr(features, "ndim", 2) < 2:
+        if isinstance(features, (int, float, str)) or getattr(features, "ndim", 2) < 2:
             read_rows(features, "features")
         if "logits" not in method.needs:
             raise ValueError(

@@ -87,7 +87,11 @@ class LogitScale(NamedTuple):
             # Two values rule out nearly all rows of logits, at no cost to a small call.
             most = 100 if logits.size >= 64 else 1
             suspect = 0 <= logits.item(0) <= most and 0 <= logits.item(-1) <= most
-            if suspect and _kind_of(logits[:32]) != "logits":
+            if (
+                suspect
+                and logits.item(logits[0].argmin()) >= 0
+                and _kind_of(logits[:32]) != "logits"
+            ):
                 raise ValueError(
                     "X looks like probabilities, since its rows sum to 1, but the fit had "
                     "logits; pass the logits, from before the softmax"
@@ -105,7 +109,8 @@ class LogitScale(NamedTuple):
         if self.kind == "logits" and logits.item(0) <= 0 and logits.item(-1) <= 0:
             # A few rows of logits could come near by chance.
             tolerance = HALF_ROUNDING if len(logits) >= 4 else 2e-6
-            wrong = _normalisers(logits[:4]).max() < tolerance
+            top = logits.item(logits[0].argmax())  # which rules out most rows at little cost
+            wrong = top < tolerance and _normalisers(logits[:4]).max() < tolerance
         else:
             wrong = self.kind == "log-probabilities" and _normalisers(logits).max() > 0.05
         if wrong:

@@ -132,8 +132,8 @@ class Model:
                 "it must give one score for each"
             )
         # In float64, so that thresholds are not rounded to meet them.
-        found = found._replace(scores=np.asarray(found.scores, FLOAT64))
-        if np.isfinite(found.scores).all():
+        found = Assessment(found.best, np.asarray(found.scores, FLOAT64), found.unknown_wins)
+        if np.count_nonzero(np.isfinite(found.scores)) == count:
             return found
         if dtype == FLOAT32:
             return self._by_definition(widened(rows), proba, start, classes_needed)

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _blocks
-from .._arrays import FLOAT32, INDEX, Array, dense
+from .. import _blocks, _core
+from .._arrays import FLOAT32, Array, dense
+from .._math.vectors import squared_distances
 
 
 class Explanation(NamedTuple):
@@ -42,14 +43,12 @@ class Explanation(NamedTuple):
 
 def nearest_rows(stored: Array, queries: Array, k: int) -> tuple[Array, Array]:
     """The places (n, k) of each query's nearest stored rows, in order, and their distances."""
-    narrow, shortlist = dense(queries, FLOAT32), min(2 * k + 8, len(stored))
-    closeness = np.empty((len(queries), len(stored)), FLOAT32)
-    for span in _blocks.spans(len(stored), 2048):
-        rows = dense(stored[span], FLOAT32)
-        closeness[:, span] = narrow @ rows.T - np.einsum("ij,ij->i", rows, rows) / 2
+    narrow, closeness = dense(queries, FLOAT32), np.empty((len(queries), len(stored)), FLOAT32)
+    for span in _blocks.spans(len(stored), max(2**16 // stored.shape[1], 2 * len(queries))):
+        rows = dense(stored[span], FLOAT32)  # few enough to stay in cache
+        np.subtract(narrow @ rows.T, squared_distances(np, rows) / 2, out=closeness[:, span])
     # The product loses small distances, so it only shortlists.
-    places = np.argpartition(-closeness, shortlist - 1, axis=1)[:, :shortlist].astype(INDEX)
-    places.sort(axis=1)
+    places = _core.top_columns(closeness, min(2 * k + 8, len(stored)))
     offsets = dense(stored[places], queries.dtype)
     offsets -= queries[:, None]
     distances = np.sqrt(np.einsum("ijk,ijk->ij", offsets, offsets))

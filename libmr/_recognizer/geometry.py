@@ -9,7 +9,7 @@ import numpy as np
 from .._arrays import FLOAT32, FLOAT64, Array, dense
 from .._math.statistics import ClassStatistics
 from .sample import Sample, residuals
-from .whitening import Whitening, main_axes, small_spans
+from .whitening import Whitening, main_axes
 
 MOST_AXES = 128
 # Each variance is raised by this share of their mean, and by more where rows are few for the width.
@@ -79,11 +79,8 @@ def fit_geometry(sample: Sample, kept: Array, distinct_share: float) -> dict[str
 
 def store_rows(sample: Sample, whitening: Whitening, kept: Array) -> dict[str, Array]:
     places = np.flatnonzero(kept)
-    rows = np.empty((len(places), len(whitening.center)), np.float16)
-    for span in small_spans(places):
-        rows[span] = whitening.to_rows(sample.queries.points[places[span]])
     arrays: dict[str, Array] = {
-        "rows": rows,
+        "rows": whitening.to_rows(sample.queries.points, places),
         "starts": np.searchsorted(sample.codes[places], np.arange(sample.classes + 1)),
     }
     if sample.queries.summaries is not None:

@@ -49,13 +49,14 @@ class Whitening(NamedTuple):
         scaled += gains[-1] * offsets
         return scaled
 
-    def to_rows(self, points: Array) -> Array:
-        """Points as they are stored: whitened, in half precision."""
+    def to_rows(self, points: Array, places: Array | None = None) -> Array:
+        """The points, or those at ``places``, as they are stored: whitened, in half precision."""
 
-        def whiten(block: Array) -> Array:
-            return self.scale(block - self.center).clip(-6e4, 6e4)
+        def whiten(some: Array) -> Array:
+            return self.scale(points[some] - self.center).clip(-6e4, 6e4)
 
-        return by_blocks(whiten, points, FLOAT16, len(self.center))
+        places = np.arange(len(points)) if places is None else places
+        return by_blocks(whiten, places, FLOAT16, len(self.center))
 
     def to_points(self, rows: Array) -> Array:
         def restore(block: Array) -> Array:

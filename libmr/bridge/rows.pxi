@@ -26,6 +26,17 @@ def best_classes(cnp.ndarray rows, double limit=0):
     return best if usable else None
 
 
+def top_columns(cnp.ndarray rows, idx k):
+    """The rising positions of each row's ``k`` largest values, which must be finite."""
+    columns = empty(cnp.NPY_INTP, rows.shape[0], k)
+    cdef const void *values = reals(rows)
+    cdef idx *out = indices(columns)
+    with nogil:
+        result = kernels_for(rows).top_columns(values, rows.shape[0], rows.shape[1], k, out)
+    succeeded(result)
+    return columns
+
+
 ctypedef void (*row_reduction)(const void *, idx, idx, void *) noexcept nogil
 
 

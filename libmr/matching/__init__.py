@@ -202,7 +202,7 @@ def _evidence(tails: ProbeTails) -> Array:
     evidence[~tails.fitted] = 0
     places, probes, log_survival = tails.score_tails(_scoring.LOGSF)
     hazard = np.minimum(-log_survival, 1e300)
-    evidence.put(places, _false_alarms.discounted(hazard, tails.fits[probes]))
+    evidence.put(places, _false_alarms.discounted(hazard, tails.fits.take(probes, axis=0)))
     return evidence
 
 

@@ -19,9 +19,9 @@ def _top_k(rows: torch.Tensor, k: int) -> Any:
 
 def _take_along_axis(x: torch.Tensor, indices: torch.Tensor, /, *, axis: int = -1) -> torch.Tensor:
     """By ``gather``, because ``take_along_dim`` fixes the batch size under ``torch.export``."""
-    indices = torch.broadcast_tensors(x.narrow(axis, 0, 1), indices)[1]
-    x = x.expand([-1 if dim == axis % x.ndim else size for dim, size in enumerate(indices.shape)])
-    return x.gather(axis, indices % x.shape[axis])
+    shape = torch.broadcast_shapes(x.narrow(axis, 0, 1).shape, indices.shape)
+    x = x.expand([-1 if dim == axis % x.ndim else length for dim, length in enumerate(shape)])
+    return x.gather(axis, indices.expand(shape) % x.shape[axis])
 
 
 def _scatter(rows: torch.Tensor, columns: torch.Tensor, values: torch.Tensor) -> torch.Tensor:

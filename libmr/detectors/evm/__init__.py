@@ -27,6 +27,7 @@ from ..._math import Namespace, Tensor
 from ..._math.hazard import w_score
 from ..._math.indexing import pick
 from ..._math.neighbors import StoredRows
+from ..._math.ranges import in_safe_width
 from ..._math.sampling import spread_sample
 from ..._record import SIGN, take_records
 from ..._tails.rule import as_tailsize
@@ -161,6 +162,7 @@ class EVM(Detector):
         own, thinned = codes[order[chosen]], cover is not None
         scores = kernel.held_out_scores(vectors[chosen], own, own_rows[chosen], thinned)
         threshold = held_out_threshold(scores, sizes[1 + own], sizes[1 + own], DEFAULT_REJECTION)
+        vectors = in_safe_width(vectors)
         if step := stray_step(codes[order], vectors, None):
             strays = Strays.among(codes[order])
             moved, own = strays.moved(vectors, step), codes[order[strays.own]]
