@@ -104,8 +104,7 @@ INLINE double long_row_distance(const real *restrict row, double level, const do
     return weights->euclidean_weight * sqrt(gap) + weights->cosine_weight * cosine;
 }
 
-/* Adds the rows of `members` to `sums`. Four go at a time, since it is the stores that take time.
- */
+/* Adds the rows of `members` to `sums`, four at a time, since the stores take the time. */
 INLINE void add_members(const real *restrict rows, const idx *members, idx n, idx width,
                         double *restrict sums) {
     for (; n >= 4; n -= 4, members += 4) {

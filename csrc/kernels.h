@@ -115,8 +115,7 @@ struct recognizer {
     double gain, spread, height, softening, least_distance, direction_weight, stray_share;
 };
 
-/* A point is whitened as gain * point + correction. Without summaries the kernel picks the class.
- */
+/* A point is whitened as gain * point + correction. With no summaries, the kernel classifies. */
 struct query_block {
     idx n;
     const void *points, *projections, *corrections, *summaries;

@@ -39,30 +39,23 @@ static void to_points(const void *features, idx n, idx width, const void *column
     }
 }
 
-/* (n, 3): the best class, then its log odds and its lead, both over the features' length. */
+/* (n, 3): the best class, then its leads over the runner-up and over the mean logit, both
+ * divided by the features' length. */
 static void to_summaries(const void *logits, idx n, idx classes, const void *lengths, void *out) {
     for (idx i = 0; i < n; i++) {
         const real *row = (const real *)logits + i * classes;
         const idx best = row_argmax(row, classes);
         const real top = row[best];
-        vec lead = {0}, second = splat(-INFINITY), others = {0};
+        vec lead = {0}, second = splat(-INFINITY);
         for (idx j = 0; j < classes; j += LANES) {
             vec v = load_first(row + j, classes - j, top);
             mask rival = first_lanes(classes - j) & (lane_numbers() != (integer)(best - j));
             lead += top - v;
             second = vmax(second, choose(rival, v, second));
         }
-        const real runner_up = max_of(second);
-        for (idx j = 0; j < classes; j += LANES) {
-            vec v = load_first(row + j, classes - j, runner_up) - runner_up;
-            mask rival = first_lanes(classes - j) & (lane_numbers() != (integer)(best - j));
-            /* The lower limit spares the CPU slow subnormal results. */
-            others +=
-                choose(rival, vexp_nonpositive(vmin(vmax(v, splat(-80)), splat(0))), splat(0));
-        }
         real *summary = (real *)out + 3 * i, length = ((const real *)lengths)[i];
         summary[0] = best;
-        summary[1] = (top - runner_up - log(sum_of(others))) / length;
+        summary[1] = (top - max_of(second)) / length;
         summary[2] = sum_of(lead) / classes / length;
     }
 }

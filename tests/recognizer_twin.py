@@ -1,7 +1,6 @@
 """The recognizers' evidence as the manual states it, in float64 and one row at a time."""
 
 import numpy as np
-from scipy.special import softmax
 
 HEIGHT = 8
 
@@ -73,9 +72,8 @@ class Twin:
             code, ordered = min(costs, key=costs.get), sorted(costs.values())
             margins = [ordered[min(1, len(ordered) - 1)] - ordered[0]]
         else:
-            code, chances = np.argmax(logits), softmax(logits)
-            log_odds = np.log(chances[code] / np.delete(chances, code).sum())
-            margins = np.array([log_odds, logits[code] - logits.mean()]) / self.length(row)
+            code, rivals = np.argmax(logits), np.array([np.sort(logits)[-2], logits.mean()])
+            margins = (logits[code] - rivals) / self.length(row)
         offset = (point - self.means[code]) @ self.whitening
         kinds = list(self.against(point, code, size_offsets))
         kinds += [-margin / np.sqrt(offset @ offset + 0.05 * len(point)) for margin in margins]

@@ -72,13 +72,19 @@ def test_an_export_answers_as_predict(kind, export):
     "options",
     [{"offset": 0, "threshold": 0.0}, {"revise": "probabilities"}, {"distance": "euclidean"}],
 )
-@pytest.mark.parametrize("crops", [False, True])
+@pytest.mark.parametrize("crops", [0, 1, 2])
 def test_openmax_settings(options, crops, export):
     def cropped(rows):
-        return np.stack([rows, 1.1 * rows], axis=1) if crops else rows
+        return np.stack([rows, 1.1 * rows][:crops], axis=1) if crops else rows
 
     detector = libmr.OpenMax(**options).fit(cropped(TRAIN.logits), TRAIN.y)
     assert_same(export(detector), detector, cropped(TEST.logits))
+
+
+@pytest.mark.parametrize("cls", [libmr.OpenMax, libmr.MetaRecognizer])
+def test_a_single_feature(cls, export):
+    detector = cls().fit(TRAIN.logits, TRAIN.y, TRAIN.features[:, :1])
+    assert_same(export(detector), detector, TEST.logits, TEST.features[:, :1].copy())
 
 
 @pytest.mark.parametrize("kind", ["MaxSoftmax", "OpenMax", "MetaRecognizer"])

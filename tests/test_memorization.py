@@ -40,7 +40,26 @@ def test_easy_classes_are_not_taken_for_memorised_ones(rows, classes, width):
     rng, y = np.random.default_rng(0), np.arange(rows) % classes
     features = rng.normal(0, 10, (classes, width))[y] + rng.normal(size=(rows, width))
     assert stray_step(y, features, None) == 0
-    assert stray_step(y, features, rng.normal(20, 1, rows)) == 0
+    for sureness in (20, 2):
+        assert stray_step(y, features, rng.normal(1, 0.05, rows) * sureness) == 0
+
+
+@pytest.mark.parametrize("scale", [1, 0.1])
+def test_an_unsure_classifier_of_easy_classes_keeps_its_rate(scale):
+    rng, y, means = np.random.default_rng(0), np.arange(1000) % 5, 9 * np.eye(5, 16)
+    train, known = means[y] + rng.normal(size=(2, 1000, 16))
+    unknown = known + 6 * np.eye(16)[10]
+    detector = libmr.MetaRecognizer().fit(scale * train[:, :5], y, train)
+    rates = [np.mean(detector.predict(scale * x[:, :5], x) == -1) for x in (known, unknown)]
+    assert 0.02 < rates[0] < 0.08
+    assert rates[1] > 0.8
+
+
+@pytest.mark.parametrize("classes", [2, 3, 10])
+def test_logits_are_not_read_as_features_that_lean(classes):
+    rng, y = np.random.default_rng(0), np.arange(3000) % classes
+    train, known = 12 * np.eye(classes)[y] + rng.normal(size=(2, 3000, classes))
+    assert 0.02 < np.mean(libmr.MetaRecognizer().fit(train, y).predict(known) == -1) < 0.1
 
 
 @pytest.mark.parametrize("codes", [np.arange(900) % 3, np.arange(900) // 3, np.arange(900) > 897])

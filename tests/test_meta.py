@@ -99,6 +99,14 @@ def test_labels_passed_to_calibrate_are_named_as_the_mistake():
         fitted("MetaRecognizer", TRAIN).calibrate(TEST.logits, TEST.y, TEST.features)
 
 
+@pytest.mark.parametrize("temperature", [0.1, 30])
+def test_the_temperature_of_the_logits_changes_nothing(temperature):
+    detector = MetaRecognizer().fit(TRAIN.logits / temperature, TRAIN.y, TRAIN.features)
+    expected = fitted("MetaRecognizer", TRAIN).score_samples(TEST.logits, TEST.features)
+    found = detector.score_samples(TEST.logits / temperature, TEST.features)
+    assert_allclose(found, expected, atol=1e-3)
+
+
 def test_a_rate_of_ones_own():
     answers = fitted("MetaRecognizer", TRAIN, reject=0.2).predict(TEST.logits, TEST.features)
     assert 0.15 < np.mean(answers[TEST.y >= 0] == -1) < 0.27

@@ -232,6 +232,13 @@ def test_a_wrapped_pipeline_gives_the_features_of_its_last_step(wrap):
     assert_allclose(wrapped.score_samples(TEST_X), bare.score_samples(TEST_X), atol=1e-4)
 
 
+def test_a_frozen_machine_that_scores_pairs_of_classes():
+    machines = [SVC(decision_function_shape=s).fit(X[Y >= 0], Y[Y >= 0]) for s in ("ovo", "ovr")]
+    pairs, classes = (OpenSetClassifier(FrozenEstimator(m), cv=2).fit(X, Y) for m in machines)
+    assert_allclose(pairs.predict_proba(TEST_X), classes.predict_proba(TEST_X))
+    assert machines[0].decision_function_shape == "ovo"
+
+
 def test_a_frozen_estimator():
     fitted = LogisticRegression().fit(TEST_X[TEST_Y >= 0], TEST_Y[TEST_Y >= 0])
     classifier = OpenSetClassifier(FrozenEstimator(fitted)).fit(X, Y)

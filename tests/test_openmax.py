@@ -142,6 +142,11 @@ def test_a_class_never_gains_weight_with_distance(seed, rank_weights):
     assert weights[0] == pytest.approx(1, abs=1e-3)
 
 
+def test_one_row_of_each_class_gives_no_distances():
+    with pytest.raises(FitError, match="every class has 1 sample"):
+        OpenMax().fit(np.eye(3) * 5 + np.random.default_rng(0).normal(size=(3, 3)), [0, 1, 2])
+
+
 def test_a_classifier_that_has_memorised_its_rows():
     """Label smoothing puts each class's training rows at one point. New rows stray from it."""
     rng, y = np.random.default_rng(0), np.arange(3000) % 5

@@ -97,7 +97,8 @@ class Detector(Contract):
     def threshold_(self) -> Any:
         """The score under which ``predict`` rejects: a float, or (C,) with ``per_class``.
 
-        ``calibrate`` sets it, and so may you.
+        ``calibrate`` sets it, and so may you. Until then there is none, and ``predict`` follows
+        the detector's own rule.
         """
         if (calibration := self._fitted.calibration) is None:
             raise NotFittedError(f"this {type(self).__name__} has no threshold_; call calibrate")

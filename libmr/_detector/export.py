@@ -59,12 +59,14 @@ class Predictor(NamedTuple):
         sizes = sum(xp.sum(xp.abs(part), axis=tuple(range(1, part.ndim))) for part in parts)
         usable: Tensor = sizes < math.inf
 
-        def cleaned(part: Tensor) -> Tensor:
+        def cleaned(part: Tensor, shape: Any) -> Tensor:
             if part is None:
                 return None
-            return xp.where(usable[(slice(None),) + (None,) * (part.ndim - 1)], part, 1.0)
+            part = xp.where(usable[(slice(None),) + (None,) * len(shape)], part, 1.0)
+            return xp.reshape(part, (-1, *shape))  # ONNX loses track of axes of length 1
 
-        rows = Rows(cleaned(logits), cleaned(features))
+        shape = self.layout.row_shape
+        rows = Rows(cleaned(logits, shape), cleaned(features, self.layout.feature_shape or shape))
         found = define(self.method, xp, state, rows)
         if masked is not None:
             found = without_masked(xp, found, rows, masked)

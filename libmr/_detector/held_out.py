@@ -12,8 +12,8 @@ DEFAULT_REJECTION = 0.05
 def held_out_threshold(scores: Array, class_sizes: Array, drawn: Array, rate: float) -> float:
     """The score under which the share ``rate`` of new rows lies.
 
-    For each score, ``class_sizes`` has the size of its class, and ``drawn`` is in proportion to
-    how many of that class were scored.
+    For each score, ``class_sizes`` has the size of its class, and ``drawn`` how many rows of that
+    class were scored. Only proportions matter, so for an even sample the two are the same.
     """
     # New rows may come in the training data's proportions or evenly over the classes, so each
     # class counts by the root of its size, which is halfway.

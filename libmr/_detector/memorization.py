@@ -20,8 +20,8 @@ from .held_out import DEFAULT_REJECTION
 PROBED_VALUES, MOVED_ROWS = 2**17, 128
 # The step grows with the floor of the margins. benchmarks/memorization.py measures the result.
 LEAST_FLOOR, STEP_PER_FLOOR, LONGEST_STEP = 0.3, 0.65, 0.45
-# Under these log odds a classifier is less than 99% sure, as label smoothing keeps it.
-UNSURE = math.log(99)
+# Label smoothing keeps a classifier under 99% sure, and makes its margins nearly equal.
+UNSURE, SMOOTHED_FLOOR = math.log(99), 0.7
 # Margins that pile up reach this many times as far above their median as below it.
 LEAST_SKEW = 1.25
 # A network's rows vary at least this many times as much towards other classes as in any direction.
@@ -75,35 +75,38 @@ class _Clusters:
         return bool(along > (LEAST_LEAN + by_chance) * usual)
 
 
-def _pile_up(log_odds: Array, codes: Array) -> bool:
+def _pile_up(margins: Array, codes: Array) -> bool:
     """Whether the margins have a sharp lower edge, as when training lifts the hardest rows."""
-    usual = (np.bincount(codes, log_odds) / np.bincount(codes).clip(1))[codes]
-    low, middle, high = _low_middle_high(log_odds - usual)
+    usual = (np.bincount(codes, margins) / np.bincount(codes).clip(1))[codes]
+    low, middle, high = _low_middle_high(margins - usual)
     by_chance = 5 / math.sqrt(len(codes))
     return high - middle > (LEAST_SKEW + by_chance) * (middle - low)
 
 
 def stray_step(
-    codes: Array, vectors: Array | None, log_odds: Array | None, rate: float = DEFAULT_REJECTION
+    codes: Array, vectors: Array | None, margins: Array | None, rate: float = DEFAULT_REJECTION
 ) -> float:
-    """The step that the share ``rate`` of new rows may pass, or 0 with no sign of memorising.
+    """The step that only the share ``rate`` of new rows exceed, or 0 with no sign of memorising.
 
-    It takes known training rows: their features, and the log odds of their own classes.
+    It takes known training rows: their features, the margins of their logits, or both.
     Wide margins alone are no sign, since easy classes have them too.
     """
-    if log_odds is not None:
-        floor = _floor(log_odds)
-        has_signs = floor > LEAST_FLOOR and (
-            np.median(log_odds) < UNSURE
-            or _pile_up(log_odds, codes)
-            or (vectors is not None and _Clusters(vectors, codes).lean_towards_others())
-        )
-    else:
-        assert vectors is not None
+    if margins is not None and _floor(margins) <= LEAST_FLOOR:
+        return 0.0
+    if vectors is not None:
         clusters = _Clusters(vectors, codes)
-        floor = _floor(clusters.margins()) if clusters.lean_towards_others() else 0.0
-        has_signs = floor > LEAST_FLOOR
-    if not has_signs:
+        if not clusters.lean_towards_others():
+            return 0.0
+        floor = _floor(clusters.margins() if margins is None else margins)
+    else:
+        assert margins is not None
+        floor = _floor(margins)
+        # Label smoothing makes all the other classes runners-up.
+        log_odds = np.median(margins) - math.log(max(codes.max(), 1))
+        smoothed = floor > SMOOTHED_FLOOR and log_odds < UNSURE
+        if not (smoothed or _pile_up(margins, codes)):
+            return 0.0
+    if floor <= LEAST_FLOOR:
         return 0.0
     step = min(STEP_PER_FLOOR * floor, LONGEST_STEP)
     # The steps of new rows have about an exponential tail.

@@ -70,3 +70,9 @@ def largest(xp: Namespace, rows: Tensor, k: int) -> Tensor:
             raise ValueError(f"cannot take the {k} largest of {rows.shape[-1]} values")
         return _core.keep_extremes(dense(rows, rows.dtype), k, 1.0)
     return top_k(xp, rows, k)[0]
+
+
+def top_margins(xp: Namespace, rows: Tensor) -> Tensor:
+    """How far each row's largest value lies above the next."""
+    two = largest(xp, rows, 2)
+    return xp.abs(two[:, 0] - two[:, 1])

@@ -30,7 +30,7 @@ from .fusion import (
 )
 from .geometry import fit_geometry, store_rows
 from .native import Scorer
-from .points import Queries, moved_queries, own_log_odds
+from .points import Queries, moved_queries, own_margins
 from .sample import Sample, ranks_in_class, rest_arrays
 from .tables import MOST_SEARCHED, make_tables, mean_directions, size_costs, size_offsets
 from .whitening import Whitening, by_blocks
@@ -165,13 +165,14 @@ def _temperature(held: HeldOut) -> float:
     return float(grid[np.argmax(likelihoods)])
 
 
-def fit_sample(sample: Sample, rate: float) -> dict[str, Any]:
+def fit_sample(sample: Sample, rate: float, has_features: bool) -> dict[str, Any]:
     """The stored state of a model that rejects about ``rate`` of new known rows."""
     folds, held = make_folds(sample), None
     state = _blank(sample)
     if np.count_nonzero(folds.numbers >= 0) >= FEWEST_HELD:
-        log_odds = own_log_odds(sample.queries, sample.codes)
-        step = stray_step(sample.codes, sample.queries.points, log_odds, rate)
+        margins = own_margins(sample.queries, sample.codes)
+        vectors = sample.queries.points if has_features else None
+        step = stray_step(sample.codes, vectors, margins, rate)
         state["size_curves"], held = _hold_out(sample, folds, step)
     elif sample.queries.summaries is not None:
         raise FitError(

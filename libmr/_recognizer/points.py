@@ -1,8 +1,8 @@
 """Turns features into points, and logits into summaries.
 
 A point is a row's direction, with its log length as one more coordinate. A summary of the
-logits is the best class, then its log odds and its lead over the mean logit, both divided by the
-features' length.
+logits is the best class, then its leads over the runner-up and over the mean logit, both divided
+by the features' length. Unlike log odds, these keep their order whatever the logits' temperature.
 """
 
 from typing import NamedTuple
@@ -14,8 +14,7 @@ from .._arrays import FLOAT64, Array, dense
 from .._detector.memorization import Strays
 from .._detector.rows import Rows
 from .._math import Namespace, Tensor
-from .._math.indexing import pick
-from .._math.softmax import best_and_log_odds
+from .._math.indexing import best_columns, pick, top_margins
 
 # csrc/recognizer.h has these too. Lengths are in units of a usual row's.
 LENGTH_WEIGHT, SHORTEST, FARTHEST = 0.7, 1e-2, 1e15
@@ -70,9 +69,9 @@ def define_queries(xp: Namespace, rows: Rows, columns: Tensor, center: Tensor) -
     points = xp.concat([scaled / lengths, LENGTH_WEIGHT * xp.log(lengths)], axis=1) - center
     if rows.logits is None:
         return Queries(points)
-    best, log_odds = best_and_log_odds(xp, rows.logits)
+    best = best_columns(xp, rows.logits)
     lead = xp.mean(pick(xp, rows.logits, best)[:, None] - rows.logits, axis=1)
-    margins = xp.stack([log_odds, lead], axis=1) / lengths
+    margins = xp.stack([top_margins(xp, rows.logits), lead], axis=1) / lengths
     return Queries(points, xp.concat([xp.astype(best, points.dtype)[:, None], margins], axis=1))
 
 
@@ -84,13 +83,13 @@ def to_queries(rows: Rows, columns: Array, center: Array) -> Queries:
     return Queries(points, _core.to_summaries(dense(rows.logits, center.dtype), lengths))
 
 
-def own_log_odds(queries: Queries, codes: Array) -> Array | None:
-    """The classifier's log odds of its best class, negated where that is not the row's own."""
+def own_margins(queries: Queries, codes: Array) -> Array | None:
+    """The best class's lead over the runner-up, negated where that class is not the row's own."""
     if queries.summaries is None:
         return None
-    best, log_odds = queries.summaries[:, :2].T
+    best, margins = queries.summaries[:, :2].T
     lengths = np.exp(queries.points[:, -1].astype(FLOAT64) / LENGTH_WEIGHT)
-    return np.where(best == codes, log_odds, -log_odds) * lengths
+    return np.where(best == codes, margins, -margins) * lengths
 
 
 def moved_queries(queries: Queries, strays: Strays, step: float) -> Queries:

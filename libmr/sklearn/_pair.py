@@ -1,5 +1,6 @@
 """An estimator and a detector, fitted on the same rows. Each fold has one such pair."""
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,10 @@ class Pair:
         self.classes, codes = np.unique(y, return_inverse=True)
         self.estimator: Any = None if estimator is None else _fit_estimator(estimator, X, y)
         if self.estimator is not None and not np.array_equal(self.estimator.classes_, self.classes):
-            raise ValueError("the estimator's classes_ are not the sorted known labels of y")
+            raise ValueError(
+                "the estimator's classes_ are not the sorted known labels of y, which must have "
+                f"rows of each: {self.estimator.classes_} against {self.classes}"
+            )
         if detector is None:
             detector = EmbeddingRecognizer() if estimator is None else MetaRecognizer()
         self.detector = clone(detector)
@@ -100,6 +104,8 @@ def _steps(estimator: Any) -> list[Any]:
         return _steps(estimator.best_estimator_)
     if isinstance(estimator, Pipeline):
         return [step for _, step in estimator.steps[:-1]] + _steps(estimator[-1])
+    if getattr(estimator, "decision_function_shape", None) == "ovo":  # frozen, or chosen so
+        return [copy.copy(estimator).set_params(decision_function_shape="ovr")]
     return [estimator]
 
 

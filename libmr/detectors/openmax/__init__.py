@@ -14,11 +14,13 @@ from ..._detector.model import Model
 from ..._detector.rows import Rows, Source
 from ..._math import Namespace, Tensor
 from ..._math.class_tails import ClassTails
+from ..._math.indexing import best_columns, top_margins
 from ..._math.sampling import known_sample
-from ..._math.softmax import best_and_log_odds, log_softmax, pool_crops
+from ..._math.softmax import log_softmax, pool_crops
 from ..._math.statistics import class_sizes, correct_codes
 from ..._record import take_records
 from ..._tails.rule import as_tailsize, as_translate
+from ...errors import FitError
 from ...weibull import Weibull
 from ..softmax import log_odds_of
 from . import scoring, training
@@ -150,6 +152,11 @@ class OpenMax(Detector):
         if self.correct_only:
             usable, never_right = correct_codes(rows.predicted, codes, len(classes))
         sizes = class_sizes(usable, len(classes))
+        if sizes.max() < 2:
+            raise FitError(
+                "every class has 1 sample, which is its own mean, so there are no distances to "
+                "fit; give more rows, or use EmbeddingRecognizer"
+            )
         if rows.features is None:
             vectors, shift = rows, (len(state["rank_weights"]) * state["levelled"], state["offset"])
         else:
@@ -182,8 +189,9 @@ class OpenMax(Detector):
         threshold = held_out_threshold(plain.scores(sample), sizes, sizes, HELD_OUT_REJECTION)
         features = sample.features
         vectors = None if features is None else features.reshape(len(features), -1)
-        best, log_odds = best_and_log_odds(np, pool_crops(np, sample.logits))
-        if not (step := stray_step(own, vectors, np.where(best == own, log_odds, -log_odds))):
+        logits = pool_crops(np, sample.logits)
+        margins = top_margins(np, logits) * np.where(best_columns(np, logits) == own, 1, -1)
+        if not (step := stray_step(own, vectors, margins)):
             return threshold
         strays = Strays.among(own)
 

@@ -28,7 +28,7 @@ class Revision(NamedTuple):
 
 
 def _levels(xp: Namespace, top: Tensor) -> Tensor:
-    """From each row's alpha top logits, the mean of all but the first, weighted down to 1."""
+    """The mean of each row's ``top`` logits of ranks 2 to alpha, weighted alpha - 1 down to 1."""
     alpha = top.shape[1]
     weights = xp.astype(alpha - positions(xp, alpha, top), top.dtype)
     gaps = xp.sum((top - top[:, :1]) * weights, axis=1, keepdims=True)
