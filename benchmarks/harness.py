@@ -35,7 +35,7 @@ def race(*calls: Call, seconds: float = 0.3) -> list[float]:
 
 def duration(seconds: float) -> str:
     for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
-        if seconds >= size:
+        if seconds >= 0.9995 * size:  # which rounds to 1
             return f"{seconds / size:.3g} {unit}"
     return f"{seconds * 1e9:.3g} ns"
 
