@@ -142,9 +142,10 @@ class TorchBatch(Batch):
     def keeps_dtype(self, logits: Tensor) -> bool:
         # Under autocast cross_entropy answers in float32, since a sum overflows half precision.
         torch, device = self.xp, logits.device.type
+        # PyTorch 2.4 cannot compile the question whether a device has autocast.
+        has_autocast = torch.compiler.is_compiling() or torch.amp.is_autocast_available(device)
         return logits is self.logits or (
-            logits.is_floating_point()
-            and not (torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device))
+            logits.is_floating_point() and not (has_autocast and torch.is_autocast_enabled(device))
         )
 
     def is_complex(self, array: Tensor) -> bool:

@@ -4,6 +4,7 @@ import copy
 import io
 import json
 import pickle
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -161,7 +162,9 @@ def test_torch_export_with_the_users_network(kind, torch):
 
     detector, features = rejecting(kind), torch.tensor(TEST.features)
     batch = ({0: torch.export.Dim("batch")},)
-    program = torch.export.export(Served(), (features[:7],), dynamic_shapes=batch).module()
+    program = torch.export.export(
+        Served(), (features[:7],), dynamic_shapes=batch, strict=False
+    ).module()
     assert_array_equal(program(features)[0], detector.predict(*inputs(kind, TEST)))
 
 
@@ -196,6 +199,7 @@ def test_tracing_a_numpy_method_is_an_error(torch):
             return torch.as_tensor(detector.score_samples(logits))
 
     detector, example = fitted("OpenMax"), (torch.tensor(TEST.logits),)
-    for trace in (torch.jit.trace, torch.export.export, lambda m, _: torch.fx.symbolic_trace(m)):
+    export = partial(torch.export.export, strict=False)
+    for trace in (torch.jit.trace, export, lambda m, _: torch.fx.symbolic_trace(m)):
         with pytest.raises(TypeError, match="to_module"):
             trace(Traced(), example)
