@@ -13,6 +13,6 @@ def test_most_detector_cases_reach_their_assertions():
     assert sum(fuzz.attempt(fuzz.detectors, seed) for seed in range(100)) >= 80
 
 
-@pytest.mark.parametrize("seed", [2678])
+@pytest.mark.parametrize("seed", [2678, 200323, 201014, 202565])
 def test_seeds_that_found_faults(seed):
     fuzz.attempt(fuzz.kernels, seed)

@@ -158,8 +158,7 @@ class Model:
             return found
         rows, masked = clean(block, scale, start)
         if masked is not None and (usual := self.usual_logits()) is not None:
-            logits = impute(numpy_namespace(), rows.logits, masked, usual)
-            rows = rows._replace(logits=logits.astype(rows.logits.dtype))
+            rows = rows._replace(logits=impute(numpy_namespace(), rows.logits, masked, usual))
         found = (kernel and kernel.assess(rows, proba)) or self._by_definition(
             rows, proba, start, classes_needed
         )

@@ -117,7 +117,8 @@ def fit_model(method: Contract, layout: Layout, source: Source, codes: Array) ->
 
 
 def _as_state(method: Contract, state: State) -> dict[str, Array]:
-    arrays = {name: np.asarray(value) for name, value in dict(state).items()}
+    # In the order that a file has, since BLAS rounds differently in another.
+    arrays = {name: np.asarray(value, order="C") for name, value in dict(state).items()}
     for name, array in arrays.items():
         if not isinstance(name, str) or array.dtype.kind not in "fiubU":
             raise TypeError(

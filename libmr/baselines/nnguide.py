@@ -44,7 +44,10 @@ class NNGuide(BankDetector):
     def fit_state(self, rows: Source, codes: Array) -> State:
         shift, bank = logit_shift(rows), unit_bank(rows, codes)
         energies = rows.only_logits().map(lambda block: logsumexp(np, block.logits), FLOAT64)
-        bank *= np.asarray(energies)[codes >= 0] + shift
+        weights = np.asarray(energies)[codes >= 0] + shift
+        if np.abs(weights).max() > 1e30:  # beyond float32
+            bank = bank.astype(FLOAT64)
+        bank *= weights
         return {"bank": bank, "k": min(as_count(self.k, "k", 1), bank.shape[1]), "shift": shift}
 
     def score_rows(self, xp: Namespace, state: State, rows: Rows) -> Tensor:
