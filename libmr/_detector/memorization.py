@@ -48,10 +48,8 @@ class _Clusters:
         present, shared = np.flatnonzero(counts), np.flatnonzero(counts[codes] > 1)
         affordable = PROBED_VALUES // max(len(present), vectors.shape[1])
         probes = shared[spread_sample(len(shared), min(max(affordable, 128), 512))]
-        self.means, self.own = (
-            means[present].astype(vectors.dtype),
-            present.searchsorted(codes[probes]),
-        )
+        self.means = means[present].astype(vectors.dtype)
+        self.own = present.searchsorted(codes[probes])
         self.offsets = vectors[probes] - self.means[self.own]
 
     def margins(self) -> Array:
@@ -83,6 +81,12 @@ def _pile_up(margins: Array, codes: Array) -> bool:
     return high - middle > (LEAST_SKEW + by_chance) * (middle - low)
 
 
+def _look_smoothed(margins: Array, codes: Array, floor: float) -> bool:
+    # Label smoothing makes all the other classes runners-up.
+    log_odds = np.median(margins) - math.log(max(codes.max(), 1))
+    return bool(floor > SMOOTHED_FLOOR and log_odds < UNSURE)
+
+
 def stray_step(
     codes: Array, vectors: Array | None, margins: Array | None, rate: float = DEFAULT_REJECTION
 ) -> float:
@@ -91,22 +95,18 @@ def stray_step(
     It takes known training rows: their features, the margins of their logits, or both.
     Wide margins alone are no sign, since easy classes have them too.
     """
-    if margins is not None and _floor(margins) <= LEAST_FLOOR:
-        return 0.0
-    if vectors is not None:
+    if margins is None:
+        assert vectors is not None
         clusters = _Clusters(vectors, codes)
-        if not clusters.lean_towards_others():
-            return 0.0
-        floor = _floor(clusters.margins() if margins is None else margins)
+        floor = _floor(clusters.margins()) if clusters.lean_towards_others() else 0.0
+        has_sign = floor > LEAST_FLOOR
+    elif (floor := _floor(margins)) <= LEAST_FLOOR:
+        return 0.0
+    elif vectors is None:
+        has_sign = _look_smoothed(margins, codes, floor) or _pile_up(margins, codes)
     else:
-        assert margins is not None
-        floor = _floor(margins)
-        # Label smoothing makes all the other classes runners-up.
-        log_odds = np.median(margins) - math.log(max(codes.max(), 1))
-        smoothed = floor > SMOOTHED_FLOOR and log_odds < UNSURE
-        if not (smoothed or _pile_up(margins, codes)):
-            return 0.0
-    if floor <= LEAST_FLOOR:
+        has_sign = _Clusters(vectors, codes).lean_towards_others()
+    if not has_sign:
         return 0.0
     step = min(STEP_PER_FLOOR * floor, LONGEST_STEP)
     # The steps of new rows have about an exponential tail.

@@ -65,10 +65,9 @@ class Recognizer(Detector):
         return as_count(self.max_rows, "max_rows", 2)
 
     def fit_state(self, rows: Source, codes: Array) -> State:
-        return self._fit_sample(read_sample(rows, codes, len(self.classes_), self._most_rows()))
-
-    def _fit_sample(self, sample: Sample) -> dict[str, Any]:
-        return fit_sample(sample, self._default_rate(), "features" in self.inputs_)
+        rate, most = self._default_rate(), self._most_rows()
+        sample = read_sample(rows, codes, len(self.classes_), most)
+        return fit_sample(sample, rate, "features" in self.inputs_)
 
     def read_state(self, stored: _storage.Stored) -> State:
         layout = self._fitted_layout
@@ -224,7 +223,7 @@ class Recognizer(Detector):
         return source
 
     def _refit(self, state: State, sample: Sample) -> dict[str, Any]:
-        fitted = self._fit_sample(sample)
+        fitted = fit_sample(sample, self._default_rate(), "features" in self.inputs_)
         return fitted | recalibration.carried_over(state, fitted)
 
     def _adopt(self, old: Model, layout: Layout, state: dict[str, Any]) -> None:
